@@ -1,0 +1,1 @@
+"""Records to features: typed fields, words and their hashes."""

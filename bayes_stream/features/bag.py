@@ -1,0 +1,175 @@
+"""One packed record to its bag of distinct features."""
+
+import secrets
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined, kernel, load_eight
+from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, TEXT_FIELD, Field, Fields, Packed
+from bayes_stream.features.words import character_roles, split_words
+
+FEATURE = np.dtype(
+    [
+        ("hash", "u8"),
+        ("value", "f8"),  # a count, or a NUMBER's value
+        ("start", "u4"),  # of its spelling in `Bag.text`
+        ("length", "u1"),
+        ("kind", "u1"),
+        ("field", "u2"),
+        ("row", "i8"),  # in a model's table, once looked up
+    ]
+)
+LONGEST_WORD = 128  # bytes; the rest is ignored
+ALL_PAIRS = 1 << 40
+# Hashes are never stored, so each process can draw a seed that no crafted text can aim at.
+SEED = secrets.randbits(62)
+_ODD = np.uint64(0x9E3779B97F4A7C15)
+_BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
+
+
+class Bag(NamedTuple):
+    """Working space for one record at a time."""
+
+    features: Array
+    text: Array
+    edges: Array
+    seen: Array  # a hash table of the record's features so far
+    roles: Array
+    seed: int
+
+
+class _Bags(threading.local):
+    size = 0
+    bag: Bag
+
+
+_bags = _Bags()
+
+
+def bag_for(packed: Packed) -> Bag:
+    """This thread's bag, large enough for any of the records."""
+    if packed.largest >= _bags.size:
+        size = _bags.size = 2 * packed.largest + 1024
+        features, text = np.empty(2 * size, FEATURE), np.empty(4 * size, np.uint8)
+        edges, seen = np.empty(2 * size, np.uint32), np.empty(8 * size, np.uint32)
+        _bags.bag = Bag(features, text, edges, seen, character_roles(), SEED)
+    return _bags.bag
+
+
+@inlined
+def _stir(state: np.uint64, eight: np.uint64) -> np.uint64:
+    state = (state ^ eight) * _ODD
+    return state ^ state >> np.uint64(32)
+
+
+@inlined
+def hash_of(text: Array, start: int, length: int, field: int, seed: int) -> np.uint64:
+    """A spelling's hash within a field. `text` needs eight spare bytes at its end."""
+    state = np.uint64(seed + (field << 8) + length) * _ODD
+    while length >= 8:
+        state = _stir(state, load_eight(text, start))
+        start, length = start + 8, length - 8
+    last = load_eight(text, start) & np.uint64((1 << 8 * length) - 1)
+    return _stir(_stir(state, last), _ODD)
+
+
+@inlined
+def _add(
+    bag: Bag, count: int, mask: int, start: int, end: int, kind: int, field: int, value: float
+) -> int:
+    """Count `bag.text[start:end]` as a feature, and return how many distinct ones there are."""
+    length = min(end - start, LONGEST_WORD)
+    hashed = hash_of(bag.text, start, length, field, bag.seed)
+    slot = hashed & np.uint64(mask)
+    while bag.seen[slot]:
+        feature = bag.features[np.uint64(bag.seen[slot] - 1)]
+        if feature.hash == hashed:
+            feature.value += value
+            return count
+        slot = (slot + np.uint64(1)) & np.uint64(mask)
+    feature = bag.features[np.uint64(count)]
+    feature.hash, feature.value, feature.row = hashed, value, -1
+    feature.start, feature.length, feature.kind, feature.field = start, length, kind, field
+    bag.seen[slot] = count + 1
+    return count + 1
+
+
+@inlined
+def _add_words(bag: Bag, count: int, mask: int, words: int, field: int) -> int:
+    """Each word, and each two neighbouring letters of an unspaced script."""
+    edges, kind = bag.edges, np.int64(TEXT)
+    for word in range(words):
+        start, end = np.int64(edges[2 * word]), np.int64(edges[2 * word + 1])
+        count = _add(bag, count, mask, start, end, kind, field, 1.0)
+        if edges[2 * word + 2] == end and word + 1 < words:
+            count = _add(bag, count, mask, start, np.int64(edges[2 * word + 3]), kind, field, 1.0)
+    return count
+
+
+@inlined
+def _add_pairs(bag: Bag, count: int, mask: int, words: int, field: int) -> int:
+    """Each two neighbouring words, or three letters of an unspaced script."""
+    edges, kind = bag.edges, np.int64(PAIR)
+    for word in range(words - 1):
+        last = word + 1 + (edges[2 * word + 1] == edges[2 * word + 2])
+        if last < words:
+            start, end = np.int64(edges[2 * word]), np.int64(edges[2 * last + 1])
+            count = _add(bag, count, mask, start, end, kind, field, 1.0)
+    return count
+
+
+@kernel
+def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: int) -> int:
+    """Put the features of `parts[first:stop]` in the bag, with up to `pairs` word pairs for each
+    text, and return their count."""
+    if first == stop:
+        return 0
+    at = parts[first - 1].end if first else 0
+    mask = 15
+    while mask < (parts[stop - 1].end - at) * 3 // 2 + 4 * (stop - first):
+        mask += mask + 1
+    for slot in range(mask + 1):
+        bag.seen[slot] = 0
+    count = size = np.int64(0)
+    for part in parts[first:stop]:
+        field, start = np.int64(part.field), size
+        if part.kind == TEXT:
+            words, size = split_words(data, at, part.end, bag.roles, bag.text, size, bag.edges)
+            count = _add_words(bag, count, mask, words, field)
+            if part.partner >= 0:
+                count = _add_pairs(bag, count, mask, min(words, pairs + 1), part.partner)
+        else:
+            for offset in range(part.end - at):
+                bag.text[size + offset] = data[at + offset]
+            size += part.end - at
+            kind = np.int64(part.kind if part.kind <= NUMBER else TEXT)
+            count = _add(bag, count, mask, start, size, kind, field, part.value)
+            if part.kind == NUMBER and part.partner >= 0:
+                rough = np.float64(part.value + 0.0).view(np.int64) >> _BIN_SHIFT
+                bag.text[size], bag.text[size + 1] = rough & 0xFF, rough >> 8 & 0xFF
+                size += 2
+                count = _add(bag, count, mask, start, size, np.int64(BIN), part.partner, 1.0)
+        at = part.end
+    return count
+
+
+def features_of(packed: Packed, pairs: int = ALL_PAIRS) -> tuple[Array, list[str]]:
+    """The features of one packed record, and their spellings."""
+    bag = bag_for(packed)
+    features = bag.features[: fill_bag(bag, packed.data, packed.parts, 0, packed.ends[0], pairs)]
+    spans = features[["start", "length"]].tolist()
+    spelt = [bag.text[at : at + size].tobytes().decode(errors="ignore") for at, size in spans]
+    return features.copy(), spelt
+
+
+def tokenize(text: str, pairs: bool = False) -> dict[str, int]:
+    """The words that the models see in a text, with their counts.
+
+    >>> tokenize("Café, CAFÉ! 東京")
+    {'café': 2, '東': 1, '東京': 1, '京': 1}
+    """
+    fields = Fields({}, {TEXT: TEXT} if pairs else {}, [Field(TEXT_FIELD, TEXT)])
+    features, spelt = features_of(fields.pack([text], [False]))
+    return dict(zip(spelt, features["value"].astype(int).tolist()))

@@ -1,0 +1,111 @@
+"""Finding the words of a text in any script."""
+
+import functools
+import unicodedata
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined
+
+# What a character does. A SYMBOL (an emoji, say) is a word by itself. So is an UNSPACED letter,
+# of a script that does not show where words end.
+GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
+_SPACE = ord(" ")
+_ROLE_BY_CATEGORY = {
+    **dict.fromkeys(("Lu", "Ll", "Lt", "Lm", "Lo", "Nd", "Nl", "No", "Pc"), LETTER),
+    **dict.fromkeys(("Mn", "Mc", "Me"), MARK),
+    "So": SYMBOL,
+    "Cf": INVISIBLE,
+}
+_UNSPACED_SCRIPTS = (
+    (0x0E00, 0x0EFF),  # Thai, Lao
+    (0x1000, 0x109F),  # Myanmar
+    (0x1780, 0x17FF),  # Khmer
+    (0x1950, 0x1AAF),  # the Tai scripts
+    (0x3005, 0x312F),  # kana, Bopomofo
+    (0x31F0, 0x9FFF),  # Han
+    (0xA000, 0xA48F),  # Yi
+    (0xF900, 0xFAFF),  # Han, compatibility forms
+)
+_FIRST_RARE_HAN, _END_OF_HAN = 0x20000, 0x40000
+_ASCII_FOLDED = np.array(
+    [ord(c.lower()) if c.isalnum() or c == "_" else _SPACE for c in map(chr, range(128))], np.uint8
+)
+
+
+@functools.cache
+def character_roles() -> Array:
+    """The role of each code point. The last entry stands for all higher ones."""
+    characters = np.arange(_FIRST_RARE_HAN, dtype="<u4").tobytes().decode("utf-32-le", "replace")
+    roles = np.full(_END_OF_HAN + 1, UNSPACED, np.uint8)
+    categories = map(unicodedata.category, characters)
+    roles[:_FIRST_RARE_HAN] = [_ROLE_BY_CATEGORY.get(category, GAP) for category in categories]
+    for first, last in _UNSPACED_SCRIPTS:
+        script = roles[first : last + 1]
+        script[script == LETTER] = UNSPACED
+    roles[0xFE00:0xFE10] = roles[_END_OF_HAN] = INVISIBLE  # variation selectors and tags
+    roles[[0x200B, 0xFFFD]] = GAP  # zero-width space, and the sign of a lost character
+    return roles
+
+
+def folded(text: str) -> bytes:
+    """UTF-8 in which equivalent spellings are equal. ASCII case is left to `split_words`."""
+    if text.isascii():
+        return text.encode()
+    return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
+
+
+@inlined
+def _decode(data: bytes, at: int) -> tuple[int, int]:
+    """The code point at a place in valid UTF-8, and its length in bytes."""
+    first = np.int64(data[at])
+    if first < 0x80:
+        return first, 1
+    length = 2 + (first >= 0xE0) + (first >= 0xF0)
+    point = first & (0x7F >> length)
+    for following in range(1, length):
+        point = point << 6 | data[at + following] & 0x3F
+    return point, length
+
+
+@inlined
+def split_words(
+    data: bytes, at: int, stop: int, roles: Array, text: Array, size: int, edges: Array
+) -> tuple[int, int]:
+    """Append the words of `data[at:stop]` to `text[:size]`; return their count and the new size.
+
+    Word k is `text[edges[2k]:edges[2k + 1]]`. One space lies between words, or none between
+    unspaced letters, so that a run of words is a slice too.
+    """
+    edge, inside = 0, GAP
+    while at < stop:
+        byte = data[np.uint64(at)]
+        if byte < 0x80 and inside <= LETTER:
+            # No branch here depends on the text: one mispredicted per word would double the time.
+            byte = _ASCII_FOLDED[byte]
+            role = np.int64(byte != _SPACE)
+            text[np.uint64(size)], edges[np.uint64(edge)] = byte, size
+            edge += role ^ inside
+            size += role | inside
+            inside = role
+            at += 1
+            continue
+        point, length = _decode(data, at)
+        role = roles[min(point, _END_OF_HAN)]
+        if inside != GAP and role < MARK and not role == inside == LETTER:
+            edges[edge], text[size] = size, _SPACE
+            edge += 1
+            size += not role == inside == UNSPACED
+            inside = GAP
+        if inside == GAP and point < 0x80:
+            continue
+        if inside == GAP and GAP < role < MARK:
+            edges[edge], inside = size, role
+            edge += 1
+        if inside != GAP and role != INVISIBLE:
+            for offset in range(length):
+                text[size + offset] = data[at + offset]
+            size += length
+        at += length
+    edges[edge] = size
+    return (edge + 1) // 2, size

@@ -1,0 +1,1 @@
+"""What is read and written: state bytes, Avro, checkpoints and users' files."""

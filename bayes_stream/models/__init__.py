@@ -1,0 +1,1 @@
+"""The mathematics. No Beam and no files."""

@@ -1,0 +1,255 @@
+"""The kernel of the exact naive Bayes variants.
+
+A word's likelihood under a class is written as its likelihood at a count of zero times a ratio,
+so only the non-zero counts are visited. Ratios are multiplied up and logged only when the product
+nears overflow.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag
+from bayes_stream.features.fields import NUMBER
+from bayes_stream.models.elementary import log, softmax, sum_of
+from bayes_stream.models.moments import MEAN, SCATTER, WEIGHT, observe_numbers, pooled
+from bayes_stream.models.presence import Presence, sum_absent, tally_counts
+from bayes_stream.models.table import (
+    Table,
+    cells_of,
+    count_features,
+    count_label,
+    is_known,
+    is_ready,
+    look_up,
+)
+
+MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
+# No smoothing is the limit as alpha vanishes. A record that is impossible under every class then
+# goes to those with the fewest impossible words, not to NaN.
+VANISHING_ALPHA = 1e-120
+_IMPOSSIBLE = 1e-100
+_MOST_REPEATS = 16
+
+
+class Rule(NamedTuple):
+    variant: int
+    alpha: float
+    var_smoothing: float
+    smooth_unseen: bool
+    learn_prior: bool
+    log_prior: Array  # by class, unless it is learnt
+    pseudo_totals: Array  # by field and class
+
+
+@inlined
+def _ratio(rule: Rule, table: Table, word: Any, cell: Any, alpha: float, slope: float) -> float:
+    if rule.variant == MULTINOMIAL:
+        return 1 + cell.count * slope + cell.extra * (1 / rule.alpha)
+    if rule.variant == COMPLEMENT:
+        return (word.total + alpha) / (max(word.total - cell.count, 0.0) + alpha)
+    records = table.class_weights[cell.label]
+    return (1 + cell.count * slope) * (records + alpha) / (max(records - cell.count, 0.0) + alpha)
+
+
+@inlined
+def _take_logs(product: Array, scores: Array) -> None:
+    for label in range(len(scores)):
+        scores[label] += log(product[label])
+        product[label] = 1.0
+
+
+@inlined
+def _score_ratios(rule: Rule, table: Table, features: Array, scores: Array, product: Array) -> None:
+    alpha = rule.alpha * table.tally[0].scale
+    slope, headroom = 1 / alpha, 1e300
+    for label in range(len(product)):
+        product[label] = 1.0
+    for feature in features:
+        if not is_known(table, feature):
+            continue
+        word, repeats = table.words[feature.row], int(feature.value)
+        cells = cells_of(table, word)
+        if repeats != feature.value or repeats > _MOST_REPEATS or word.pinned:
+            for cell in cells:
+                ratio = _ratio(rule, table, word, cell, alpha, slope)
+                scores[cell.label] += feature.value * log(ratio)
+            continue
+        bound = 1 + word.total * slope
+        bound *= bound if rule.variant == BERNOULLI else 1.0
+        for _ in range(repeats):
+            if headroom < bound:
+                _take_logs(product, scores)
+                headroom = 1e300
+            headroom /= bound
+            for cell in cells:
+                product[cell.label] *= _ratio(rule, table, word, cell, alpha, slope)
+    _take_logs(product, scores)
+
+
+@inlined
+def _score_at_zero(rule: Rule, table: Table, field: int, words: float, scores: Array) -> None:
+    """Score so many words of a field as if all their counts were zero."""
+    unit, totals, pseudo = 1 / table.tally[0].scale, table.totals[field], rule.pseudo_totals[field]
+    smoothing = rule.alpha * table.sizes[field]
+    if rule.variant == MULTINOMIAL:
+        for label in range(len(scores)):
+            total = totals[label] * unit + pseudo[label] + smoothing
+            scores[label] -= words * log(total * (1 / rule.alpha))
+    elif rule.variant == COMPLEMENT:
+        everything = sum_of(totals)
+        for label in range(len(scores)):
+            scores[label] += words * log(max(everything - totals[label], 0.0) * unit + smoothing)
+    else:
+        for label in range(len(scores)):
+            scores[label] -= words * log(1 + table.class_weights[label] * unit / rule.alpha)
+
+
+@inlined
+def _score_absence(rule: Rule, table: Table, presence: Presence, scores: Array) -> None:
+    alpha, words = rule.alpha * table.tally[0].scale, sum_of(table.sizes)
+    for label in range(len(scores)):
+        at_zero = math.log1p(alpha / (table.class_weights[label] + alpha))
+        scores[label] += presence.absent[label] - words * at_zero
+
+
+@inlined
+def _widest_variance(moments: Array) -> float:
+    widest = 0.0
+    for field in range(len(moments)):
+        widest = max(widest, pooled(moments[field])[1])
+    return widest
+
+
+@inlined
+def _score_number(by_class: Array, value: float, floor: float, scores: Array) -> None:
+    overall_mean, overall_variance = pooled(by_class)
+    if overall_variance == 0:  # a constant tells nothing, and would drown the rest in rounding
+        return
+    for label in range(len(scores)):
+        mean, variance = overall_mean, overall_variance  # for a class that never had this field
+        if by_class[label, WEIGHT] > 0:
+            mean = by_class[label, MEAN]
+            variance = by_class[label, SCATTER] / by_class[label, WEIGHT]
+        variance = max(variance + floor, overall_variance * _IMPOSSIBLE, 1e-300)
+        distance = min((value - mean) ** 2 / variance, 1e290)
+        scores[label] -= 0.5 * (log(2 * math.pi * variance) + distance)
+
+
+@inlined
+def _score_prior(rule: Rule, table: Table, scores: Array) -> None:
+    weights = table.class_weights
+    unit = 1 / sum_of(weights)
+    for label in range(len(scores)):
+        prior = log(weights[label] * unit) if rule.learn_prior else rule.log_prior[label]
+        scores[label] = prior if weights[label] > 0 else -np.inf
+
+
+@kernel
+def log_joint(
+    rule: Rule,
+    table: Table,
+    moments: Array,
+    presence: Presence,
+    features: Array,
+    scores: Array,
+    product: Array,
+) -> None:
+    """log P(class) + log P(features | class), for features that have been looked up."""
+    _score_prior(rule, table, scores)
+    if rule.variant == BERNOULLI:
+        _score_absence(rule, table, presence, scores)
+        for feature in features:
+            feature.value = 1.0
+    _score_ratios(rule, table, features, scores, product)
+    words, floor = 0.0, -1.0
+    for index, feature in enumerate(features):
+        field = np.int64(feature.field)
+        if field >= len(table.sizes):
+            continue
+        if feature.kind == NUMBER:
+            floor = floor if floor >= 0 else rule.var_smoothing * _widest_variance(moments)
+            _score_number(moments[field], feature.value, floor, scores)
+        elif is_known(table, feature) or (
+            rule.smooth_unseen and table.sizes[field] > 0 and _is_unseen(table, feature)
+        ):
+            words += feature.value
+        if words and (index + 1 == len(features) or features[index + 1].field != field):
+            _score_at_zero(rule, table, field, words, scores)
+            words = 0.0
+
+
+@inlined
+def _is_unseen(table: Table, feature: Any) -> bool:
+    return feature.row < 0 or table.words[feature.row].used
+
+
+@inlined
+def _learn(
+    rule: Rule,
+    table: Table,
+    moments: Array,
+    presence: Presence,
+    features: Array,
+    text: Array,
+    step: Any,
+) -> None:
+    label, weight = step.label, count_label(table, step.label, step.weight)
+    if rule.variant == BERNOULLI:
+        for feature in features:
+            feature.value = 1.0
+        tally_counts(presence, table, features, label, np.int64(-1))
+    count_features(table, features, text, label, weight)
+    observe_numbers(moments, features, label, weight)
+    if rule.variant == BERNOULLI:
+        tally_counts(presence, table, features, label, np.int64(1))
+        fading = table.tally[0].growth > 1
+        first, stop = (0, len(presence.sizes)) if fading else (label, label + 1)
+        sum_absent(presence, table, rule.alpha, first, stop)
+
+
+@kernel
+def predict_and_learn(
+    rule: Rule,
+    table: Table,
+    moments: Array,
+    presence: Presence,
+    bag: Bag,
+    data: bytes,
+    parts: Array,
+    steps: Array,
+    start: int,
+    stop: int,
+    prepared: int,
+    posteriors: Array,
+    scratch: Array,
+) -> int:
+    """See `Evidence.run`. With no rows of posteriors to fill, it only learns."""
+    classes = len(table.class_weights)
+    scores, chances = scratch[:classes], scratch[classes : 2 * classes]
+    least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
+    for index in range(start, stop):
+        step, first = steps[index], steps[index - 1].end if index else 0
+        features = bag.features[: fill_bag(bag, data, parts, first, step.end, np.int64(ALL_PAIRS))]
+        unseen = look_up(table, features)
+        if index != prepared and len(posteriors):
+            step.unseen = unseen
+            log_joint(rule, table, moments, presence, features, scores, chances)
+            softmax(scores, chances)
+            for label in range(classes):
+                if table.class_weights[label] > 0:
+                    posteriors[index, label] = chances[label] if chances[label] >= least else 0.0
+        if step.weight == 0:
+            continue
+        if index != prepared and not (
+            is_ready(table, features, step.label)
+            and (
+                rule.variant != BERNOULLI
+                or presence.sizes[step.label] + len(features) <= presence.levels.shape[1]
+            )
+        ):
+            return index
+        _learn(rule, table, moments, presence, features, bag.text, step)
+    return stop
