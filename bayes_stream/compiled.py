@@ -103,6 +103,15 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
 _POINTER, _INT = cgutils.voidptr_t, cgutils.int32_t
 
 
+@kernel
+def copy_runs(source: Array, starts: Array, lengths: Array, target: Array, places: Array) -> None:
+    """Copy `lengths[i]` items from `source[starts[i]]` to `target[places[i]]`, first to last."""
+    for run in range(len(starts)):
+        start, place = np.uint64(starts[run]), np.uint64(places[run])
+        for offset in range(np.uint64(lengths[run])):
+            target[place + offset] = source[start + offset]
+
+
 def padded(array: Array, *shape: int) -> Array:
     """A copy of the array in a larger shape, with zeros in the new places."""
     larger = np.zeros(shape, array.dtype)

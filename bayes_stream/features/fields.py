@@ -63,7 +63,7 @@ def token(name: str) -> bytes:
     return data[: _LONGEST_SPELLING - 24] + hashlib.sha256(data).hexdigest()[:24].encode()
 
 
-def _number(name: Hashable, value: Any, least: float, most: float) -> float:
+def checked_number(name: Hashable, value: Any, least: float, most: float) -> float:
     if not isinstance(value, float | int | Real | np.bool_) or not least <= value <= most:
         raise ValueError(
             f"field {name!r} must be a number from {least:g} to {most:g}, got {value!r:.80}"
@@ -118,14 +118,19 @@ class Fields:
                 kind = _kind_of(name, value)
             label = name if isinstance(name, str) else f"\0{name!r}"
             if kind == NUMBER:
-                yield (label, NUMBER), NUMBER, b"", _number(name, value, -MAX_NUMBER, MAX_NUMBER)
+                yield (
+                    (label, NUMBER),
+                    NUMBER,
+                    b"",
+                    checked_number(name, value, -MAX_NUMBER, MAX_NUMBER),
+                )
             elif kind == CATEGORY:
                 yield (label, CATEGORY), CATEGORY, token(spelling(value)), 1.0
             elif kind == TEXT:
                 yield (label, TEXT), TEXT, folded(spelling(value)), 1.0
             elif isinstance(value, str):
                 yield (TEXT_FIELD, TEXT), TEXT, folded(value), 1.0
-            elif count := _number(name, value, 0, MAX_COUNT):
+            elif count := checked_number(name, value, 0, MAX_COUNT):
                 yield (TEXT_FIELD, TEXT), COUNT, token(label), count
 
     def pack(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
@@ -140,7 +145,8 @@ class Fields:
         size = largest = 0
         for values, learning in zip(typed, learnt):
             if learning and (new := [v[0] for v in values if v[0] not in self._places]):
-                for field in sorted(new):  # so that the order of a dict's keys does not matter
+                # Sorted, so that the order of a dict's keys does not matter.
+                for field in sorted(new, key=lambda field: (field[0].casefold(), field)):
                     self.add(Field(*field))
             before = size
             for field, kind, spelt, number in values:

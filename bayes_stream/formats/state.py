@@ -35,8 +35,10 @@ unpack = msgspec.msgpack.Decoder(ext_hook=_decode_array).decode
 
 
 def dump(state: Any) -> bytes:
-    return _MAGIC + bytes([VERSION]) + zstandard.ZstdCompressor(1, write_checksum=True).compress(
-        pack(state)
+    return (
+        _MAGIC
+        + bytes([VERSION])
+        + zstandard.ZstdCompressor(1, write_checksum=True).compress(pack(state))
     )
 
 

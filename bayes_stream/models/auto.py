@@ -41,7 +41,7 @@ class AutoNB(NaiveBayes):
         types: Mapping[str, str] | None = None,
         half_life: float | None = None,
         pairs: bool = True,
-        stop_words: Collection[str] = (),
+        stop_words: Collection[str] | None = None,
         vocabulary: Collection[str] | None = None,
         keywords: int | None = None,
         max_words: int = MAX_WORDS,
@@ -97,7 +97,9 @@ class AutoNB(NaiveBayes):
         labelled = steps["weight"] > 0
         truth = np.flatnonzero(labelled), steps["label"][labelled]
         gains = np.zeros(len(steps))
-        gains[labelled] = np.log(theirs[truth].clip(_LEAST_CHANCE) / ours[truth].clip(_LEAST_CHANCE))
+        gains[labelled] = np.log(
+            theirs[truth].clip(_LEAST_CHANCE) / ours[truth].clip(_LEAST_CHANCE)
+        )
         log_odds = np.cumsum([self._log_odds, *gains])
         share = (known.any(axis=1) / (1 + np.exp(-log_odds[:-1].clip(-30, 30))))[:, None]
         np.copyto(ours, (1 - share) * ours + share * theirs, where=ours != ABSENT)

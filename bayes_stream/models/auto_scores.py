@@ -143,7 +143,9 @@ def _score_number(
     for label in range(scores.shape[1]):
         trend = trends[label]
         slope = trend[SLOPE_SUM] / math.sqrt(trend[SLOPE_SURPRISE] + 1)
-        scores[places[GAUSSIAN], label] += _log_density(by_class[label], unit, value, mean, variance)
+        scores[places[GAUSSIAN], label] += _log_density(
+            by_class[label], unit, value, mean, variance
+        )
         scores[places[RECENT_GAUSSIAN], label] += _log_density(trend, 1.0, value, mean, variance)
         scores[places[SLOPE], label] += slope * deviation
 
@@ -202,9 +204,7 @@ def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -
 
 
 @inlined
-def _learn_trends(
-    moments: Array, trends: Array, features: Array, errors: Array, step: Any
-) -> None:
+def _learn_trends(moments: Array, trends: Array, features: Array, errors: Array, step: Any) -> None:
     for feature in features:
         if feature.kind != NUMBER:
             continue
@@ -299,7 +299,9 @@ def predict_and_learn(
                 _watch(tuning, calibrated[label], label, index)
                 update(tuning.blend, scores, chances, label, step.weight, BLEND_VARIANCE, scratch)
                 second = tuning.calibration
-                update(second, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE, scratch)
+                update(
+                    second, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE, scratch
+                )
             _learn_habits(tuning.habits, chances, step, errors)
             if errors[label] < _LEAST_ERROR_FOR_PAIRS:
                 for feature in features:

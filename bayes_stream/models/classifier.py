@@ -19,8 +19,8 @@ from bayes_stream.models.stored import (
     as_key,
     check_half_life,
     checked_weight,
-    labelled_weights,
     require,
+    steps_of,
 )
 
 MAX_CLASSES = 10_000
@@ -32,7 +32,7 @@ def counting(
     half_life: float | None,
     max_words: int,
     keywords: int | None = None,
-    stop_words: Collection[str] = (),
+    stop_words: Collection[str] | None = None,
     vocabulary: Collection[str] | None = None,
 ) -> Counting:
     check_half_life(half_life)
@@ -42,7 +42,7 @@ def counting(
     require(not isinstance(stop_words, str), "stop_words", stop_words, "a list of words")
     listed = vocabulary is None or (len(vocabulary) and not isinstance(vocabulary, str))
     require(listed, "vocabulary", vocabulary, "a list of words, or None for all")
-    stopped = sorted({word for entry in stop_words for word in _as_read(entry)})
+    stopped = sorted({word for entry in stop_words or () for word in _as_read(entry)})
     fixed = vocabulary and sorted({word for entry in vocabulary for word in _as_read(entry)})
     return Counting(half_life, max_words, keywords, stopped, fixed or None)
 
@@ -74,6 +74,10 @@ class NaiveBayes(Model, base.Classifier):
     @property
     def can_unlearn(self) -> bool:
         return self.half_life is None
+
+    @property
+    def labels_learnt(self) -> int:
+        return round(sum(self.class_counts.values()))
 
     @property
     def nbytes(self) -> int:
@@ -114,16 +118,14 @@ class NaiveBayes(Model, base.Classifier):
         A record whose label is None is only predicted. A class has probability zero until its
         first label. If any record is refused, none is learnt.
         """
-        require(not isinstance(xs, str | Mapping), "xs", xs, "a list of records")
-        records = list(xs)
-        labels = [None] * len(records) if ys is None else list(ys)
-        require(len(labels) == len(records), "the number of labels", len(labels), len(records))
-        block = self._block(records, labels, labelled_weights(labels, weights))
-        posteriors = np.zeros((len(records), len(self.classes_)))
+        block = self._block(*steps_of(xs, ys, weights))
+        posteriors = np.zeros((len(block.steps), len(self.classes_)))
         self._run(block, posteriors)
         return posteriors
 
-    def step_many(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Forecasts:
+    def step_many(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Forecasts:
         block = self._block(xs, ys, weights)
         posteriors = np.empty((len(xs), len(self.classes_)))
         posteriors.fill(ABSENT)
@@ -141,7 +143,9 @@ class NaiveBayes(Model, base.Classifier):
         packed = self._fields.pack(xs, weights)
         for name in new:
             self._add_class(name)
-        steps = [(end, labels[y] if w else -1, w, 0.0) for end, y, w in zip(packed.ends, ys, weights)]
+        steps = [
+            (end, labels[y] if w else -1, w, 0.0) for end, y, w in zip(packed.ends, ys, weights)
+        ]
         return Block(packed, np.array(steps, STEP), self._fields.known, self.classes_)
 
     def _check_new_classes(self, names: Collection[Hashable]) -> None:

@@ -64,6 +64,10 @@ class ExactEvidence(Evidence):
     def _log_prior(self, name: Hashable) -> float:
         return math.log(self._class_prior[name]) if self._class_prior else 0.0
 
+    @property
+    def classes_with_pseudo_counts(self) -> list[Hashable]:
+        return [name for by_class in self._pseudo_counts.values() for name in by_class]
+
     def pseudo_counts_of(self, field: Field) -> dict[Hashable, dict[str, float]]:
         by_class = self._pseudo_counts.get(field, {}).items()
         return {name: {spelling(v): n for v, n in given.items()} for name, given in by_class}

@@ -2,7 +2,8 @@
 
 import abc
 import inspect
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
@@ -37,7 +38,7 @@ class Described:
 
 @cache
 def _parameters(kind: type) -> list[str]:
-    return list(inspect.signature(kind).parameters)
+    return list(inspect.signature(kind.__init__).parameters)[1:]  # type: ignore[misc]
 
 
 def _describe(value: Any) -> Any:
@@ -46,13 +47,18 @@ def _describe(value: Any) -> Any:
     if isinstance(value, Mapping):  # as pairs, because a key may be a number or a tuple
         return {"items": [[_describe(key), _describe(item)] for key, item in value.items()]}
     if isinstance(value, np.ndarray | np.generic):
-        return value.tolist()
+        return _describe(value.tolist())
     if isinstance(value, set | frozenset):
         return sorted(value)
     if isinstance(value, list | tuple | range):
         return [_describe(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return {"float": str(value)}
     if value is None or isinstance(value, str | int | float):
         return value
+    if callable(value) and hasattr(value, "__name__"):
+        name = getattr(value, "__qualname__", value.__name__)
+        return f"{getattr(value, '__module__', 'numpy')}:{name}"
     raise TypeError(
         f"{type(value).__name__} has no pickle-free state, so it cannot be stored or run in a job."
         " It still works in the library; for a job, use one of bayes-stream's own models."
@@ -64,26 +70,38 @@ def as_key(value: Any) -> Any:
     return tuple(map(as_key, value)) if isinstance(value, list) else value
 
 
-def build(described: Any) -> Any:
+def build(described: Any, allow_imports: bool = False) -> Any:
     """The object that a description describes, before it has learnt anything."""
     if isinstance(described, list):
-        return tuple(map(build, described))
+        return tuple(build(item, allow_imports) for item in described)
     if not isinstance(described, dict):
         return described
+    if "float" in described:
+        return float(described["float"])
     if "items" in described:
-        return {build(key): build(item) for key, item in described["items"]}
-    name = described["kind"]
-    kind = getattr(bayes_stream if name in bayes_stream.__all__ else bayes_stream.hypotheses, name)
+        return {build(key): build(item, allow_imports) for key, item in described["items"]}
+    name, settings = described["kind"], described["settings"]
+    if "function" in settings and not allow_imports:
+        raise state.StateError(
+            f"this model would import and run {settings['function']!r}. If you trust it, allow that"
+            " with allow_imports=True, or --allow-imports on the command line."
+        )
+    module = bayes_stream if name in bayes_stream.__all__ else bayes_stream.hypotheses
+    kind = getattr(module, name, None)
     if not (isinstance(kind, type) and issubclass(kind, Described)):
         raise state.StateError(f"{name!r} is not a kind of model")
-    return kind(**{name: build(value) for name, value in described["settings"].items()})
+    return kind(**{name: build(value, allow_imports) for name, value in settings.items()})
 
 
 class Model(Described, abc.ABC):
     """A model that can run per key in a job: it works in blocks and its state is plain data."""
 
+    classes_: list[Any]  # of a model that classifies: the columns of its forecasts
+
     @abc.abstractmethod
-    def step_many(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Forecasts:
+    def step_many(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Forecasts:
         """Predict each record, then learn it with its weight: 0 does not, and -1 unlearns."""
 
     @abc.abstractmethod
@@ -100,6 +118,11 @@ class Model(Described, abc.ABC):
 
     @property
     @abc.abstractmethod
+    def labels_learnt(self) -> int:
+        """How many labels it holds, by weight."""
+
+    @property
+    @abc.abstractmethod
     def nbytes(self) -> int:
         """Roughly the memory that it takes."""
 
@@ -107,6 +130,16 @@ class Model(Described, abc.ABC):
     def classifies(self) -> bool:
         """Whether labels are classes rather than numbers."""
         return False
+
+    @property
+    def expected_classes(self) -> list[Any]:
+        """Classes that its settings name, whether or not it has met them."""
+        return []
+
+    @property
+    def needs_features(self) -> bool:
+        """Whether a record must have more than a label."""
+        return True
 
     @property
     def can_unlearn(self) -> bool:
@@ -130,10 +163,10 @@ def _revive(kind: type[Model], settings: dict[str, Any], learnt: dict[str, Any])
     return model
 
 
-def load_model(data: bytes) -> Model:
-    """The model that `to_bytes` stored."""
+def load_model(data: bytes, allow_imports: bool = False) -> Model:
+    """The model that `to_bytes` stored. One that names a function needs `allow_imports`."""
     stored = state.load(data)
-    model: Model = build(stored["model"])
+    model: Model = build(stored["model"], allow_imports)
     model.restore(stored["learnt"])
     return model
 
@@ -150,11 +183,23 @@ def check_half_life(half_life: float | None) -> None:
         )
 
 
-def labelled_weights(ys: Sequence[Any], weights: Sequence[float] | None) -> list[float]:
-    """The weight to learn each record with: none where the label is None."""
+def steps_of(
+    xs: Iterable[Any], ys: Iterable[Any] | None, weights: Sequence[float] | None
+) -> tuple[list[Any], list[Any], list[float]]:
+    """The arguments of `predict_learn_many` as those of `step_many`."""
+    require(not isinstance(xs, str | Mapping), "xs", xs, "a list of records")
+    records = xs.tolist() if isinstance(xs, np.ndarray) else list(xs)
+    labels = [None] * len(records) if ys is None else ys
+    labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    require(len(labels) == len(records), "the number of labels", len(labels), len(records))
     if weights is None:
-        return [0.0 if y is None else 1.0 for y in ys]
-    return [0.0 if y is None else checked_weight(w) for y, w in zip(ys, weights, strict=True)]
+        return records, labels, [0.0 if y is None else 1.0 for y in labels]
+    require(len(weights) == len(records), "the number of weights", len(weights), len(records))
+    return (
+        records,
+        labels,
+        [0.0 if y is None else checked_weight(w) for y, w in zip(labels, weights)],
+    )
 
 
 def checked_weight(weight: float) -> float:

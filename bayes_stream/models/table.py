@@ -284,10 +284,3 @@ def rate_words(table: Table, class_shares: Array, worth: Array) -> None:
             if cell.count > 0 and expected > 0:
                 information += cell.count * math.log(cell.count / expected)
         worth[row] = information / scale + math.log1p(word.total / scale)
-
-
-@kernel
-def copy_runs(source: Array, starts: Array, lengths: Array, target: Array, places: Array) -> None:
-    for run in range(len(starts)):
-        for offset in range(lengths[run]):
-            target[places[run] + offset] = source[starts[run] + offset]

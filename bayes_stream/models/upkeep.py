@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded
+from bayes_stream.compiled import Array, copy_runs, padded
 from bayes_stream.features.bag import FEATURE, SEED
 from bayes_stream.features.fields import PAIR
 from bayes_stream.models import table as kernels
@@ -25,7 +25,11 @@ def new_table(max_words: int, growth: float, new_text: int) -> Table:
     tally = np.zeros(1, TALLY)
     selection = 0 if new_text == kernels.WATCH else NEVER
     tally[["max_words", "next_selection", "new_text", "scale", "growth"]] = (
-        (max_words, selection, new_text, 1.0, growth)
+        max_words,
+        selection,
+        new_text,
+        1.0,
+        growth,
     )
     words, cells, spellings = np.zeros(0, WORD), np.zeros(0, CELL), np.zeros(8, np.uint8)
     totals, sizes, class_weights = np.zeros((0, 0)), np.zeros(0), np.zeros(0)
@@ -48,7 +52,7 @@ def _starts(lengths: Array) -> Array:
 
 def _gathered(source: Array, starts: Array, lengths: Array, places: Array, size: int) -> Array:
     target = np.zeros(size, source.dtype)
-    kernels.copy_runs(source, starts.astype(np.int64), lengths.astype(np.int64), target, places)
+    copy_runs(source, starts.astype(np.int64), lengths.astype(np.int64), target, places)
     return target
 
 

@@ -67,7 +67,9 @@ class ExactNB(NaiveBayes):
     def _check_settings(self, pseudo_counts: PseudoCounts) -> None:
         prior = self.class_prior
         require(0 <= self.alpha <= 1e15, "alpha", self.alpha, "zero or more")
-        require(0 <= self.var_smoothing <= 1e15, "var_smoothing", self.var_smoothing, "zero or more")
+        require(
+            0 <= self.var_smoothing <= 1e15, "var_smoothing", self.var_smoothing, "zero or more"
+        )
         require(self.decision in ("map", "ml"), "decision", self.decision, '"map" or "ml"')
         require(self.unseen in ("drop", "smooth"), "unseen", self.unseen, '"drop" or "smooth"')
         if isinstance(prior, Mapping):
@@ -86,6 +88,11 @@ class ExactNB(NaiveBayes):
         super().check(x, y)
         if y is not None and isinstance(self.class_prior, Mapping) and y not in self.class_prior:
             raise ValueError(f"class {y!r} is not in class_prior: {list(self.class_prior)!r:.200}")
+
+    @property
+    def expected_classes(self) -> list[Any]:
+        given = self.class_prior if isinstance(self.class_prior, Mapping) else ()
+        return [*given, *self._evidence.classes_with_pseudo_counts]
 
     def log_joint_one(self, x: Record) -> dict[Any, float]:
         """log P(class, record) for each class. ComplementNB's is only a score."""
@@ -126,7 +133,7 @@ class ExactNB(NaiveBayes):
 
     def merge(self, other: Self) -> Self:
         """Add what another model has learnt, as if this one had seen its records too."""
-        if type(other) is not type(self) or other.settings() != self.settings():
+        if other.description() != self.description():
             raise ValueError("only models of the same kind and settings can be merged")
         if self.half_life is not None:
             raise ValueError("models with a half_life cannot be merged: their order matters")
@@ -159,7 +166,7 @@ class _WordCounts(ExactNB):
         unseen: Unseen = "drop",
         half_life: float | None = None,
         pairs: bool = False,
-        stop_words: Collection[str] = (),
+        stop_words: Collection[str] | None = None,
         vocabulary: Collection[str] | None = None,
         keywords: int | None = None,
         max_words: int = MAX_WORDS,
@@ -218,7 +225,7 @@ class ComplementNB(_WordCounts):
         unseen: Unseen = "drop",
         half_life: float | None = None,
         pairs: bool = False,
-        stop_words: Collection[str] = (),
+        stop_words: Collection[str] | None = None,
         vocabulary: Collection[str] | None = None,
         keywords: int | None = None,
         max_words: int = MAX_WORDS,
@@ -297,7 +304,7 @@ class MixedNB(ExactNB):
         unseen: Unseen = "drop",
         half_life: float | None = None,
         pairs: bool = False,
-        stop_words: Collection[str] = (),
+        stop_words: Collection[str] | None = None,
         vocabulary: Collection[str] | None = None,
         keywords: int | None = None,
         max_words: int = MAX_WORDS,

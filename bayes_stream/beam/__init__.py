@@ -1,0 +1,19 @@
+"""Beam transforms."""
+
+from bayes_stream.beam.parallel import ModelHandler, TrainFn
+from bayes_stream.beam.sinks import WritePredictions, WriteRejected, WriteReports
+from bayes_stream.beam.transform import PredictAndLearn, Result
+from bayes_stream.learner.events import DropKey, Policy, RetireClass
+
+__all__ = [
+    "DropKey",
+    "ModelHandler",
+    "Policy",
+    "PredictAndLearn",
+    "Result",
+    "RetireClass",
+    "TrainFn",
+    "WritePredictions",
+    "WriteRejected",
+    "WriteReports",
+]

@@ -1,0 +1,227 @@
+"""The stateful step: a shard of learners behind Beam's state."""
+
+import time
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import msgspec
+from apache_beam import coders
+from apache_beam.metrics import Metrics
+from apache_beam.pvalue import TaggedOutput
+from apache_beam.transforms import userstate
+from apache_beam.transforms.timeutil import TimeDomain
+from apache_beam.transforms.window import GlobalWindow
+from apache_beam.utils.timestamp import Timestamp
+
+from bayes_stream.beam.packing import Block, decode_block
+from bayes_stream.formats import state
+from bayes_stream.formats.checkpoint import Entry
+from bayes_stream.formats.columns import Predictions
+from bayes_stream.formats.saved import Saved, ShardFile
+from bayes_stream.learner import origins
+from bayes_stream.learner.cache import CACHE, new_stamp
+from bayes_stream.learner.events import FOREVER, micros
+from bayes_stream.learner.learner import Output
+from bayes_stream.learner.shard import Recipe, Shard
+
+REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
+NAMESPACE = "bayes_stream"
+_PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
+_WINDOW_END = GlobalWindow().max_timestamp().micros
+_COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
+
+
+class Checkpoint(NamedTuple):
+    """A whole shard. It is `final` if the runner is about to discard the shard's state."""
+
+    file: ShardFile
+    settings: dict[str, Any]
+    entries: list[Entry]
+
+
+class Change(NamedTuple):
+    """What one slice of a local job did to its only shard."""
+
+    entries: list[Entry]
+    whole: bool  # whether these replace all earlier entries
+    stamp: int
+    totals: dict[str, float]
+    keys: int
+    clock: int
+    due: int | None
+
+
+@dataclass(frozen=True)
+class Durability:
+    """Where a shard comes from when its state is empty, and what it leaves behind."""
+
+    checkpoint: str | None = None
+    start_from: str | None = None
+    every: float = 300.0  # seconds between a busy shard's checkpoints
+    launch: int = 0
+    # In a slice of a local job, the stamp of `checkpoint`. The job then stores each Change.
+    committed: int | None = None
+
+
+class _Stamp(msgspec.Struct, array_like=True):
+    version: int
+    settings: int  # a checksum of them
+    stamp: int = 0
+    pieces: int = 0
+    timer: int | None = None
+    checkpointed: float = 0.0
+
+
+_decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
+
+
+class Learn(beam.DoFn):
+    """State is a bag of checkpoint entries and a stamp, so a bundle writes only what it adds."""
+
+    STAMP = userstate.ReadModifyWriteStateSpec("stamp", coders.BytesCoder())
+    LOG = userstate.BagStateSpec("log", coders.BytesCoder())
+    TIMER = userstate.TimerSpec("due", TimeDomain.WATERMARK)
+
+    def __init__(self, recipe: Recipe, shards: int, top: int, durability: Durability) -> None:
+        self._recipe, self._shards, self._top, self._durability = recipe, shards, top, durability
+        self._in_slice = durability.committed is not None
+        self._settings = zlib.crc32(state.pack([recipe.settings, shards]))
+
+    def process(
+        self,
+        element: tuple[int, bytes],
+        stamp: Any = beam.DoFn.StateParam(STAMP),  # noqa: B008
+        log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
+        timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
+    ) -> Iterator[Any]:
+        return self._apply(element[0], decode_block(element[1]), stamp, log, timer)
+
+    @userstate.on_timer(TIMER)
+    def on_timer(
+        self,
+        number: Any = beam.DoFn.KeyParam,
+        now: Any = beam.DoFn.TimestampParam,
+        stamp: Any = beam.DoFn.StateParam(STAMP),  # noqa: B008
+        log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
+        timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
+    ) -> Iterator[Any]:
+        # Runners drop state when the global window ends, and Flink's `stop` ends it.
+        ending = now.micros >= _WINDOW_END
+        until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
+        return self._apply(number, Block({}, until), stamp, log, timer, fired=True)
+
+    def _apply(
+        self, number: int, block: Block, stamp: Any, log: Any, timer: Any, fired: bool = False
+    ) -> Iterator[Any]:
+        head, recipe, out = self._read(stamp), self._recipe, Output(self._top)
+        shard = CACHE.take(head.stamp) or self._load(number, head, log)
+        entries = shard.apply(block.batches, recipe, out)
+        if block.release is not None:
+            entries += shard.release(block.release, recipe, out)
+        if whole := shard.take_rewrite():
+            entries = shard.entries()
+        head.stamp = new_stamp()
+        ending = fired and block.release == FOREVER
+        if self._in_slice:
+            progress = dict(out.totals), len(shard.logs), shard.clock, shard.due
+            saved: Any = Change(entries, whole, head.stamp, *progress)
+        else:
+            self._store(entries, whole, head, log)
+            saved = self._checkpoint(number, shard, head, ending)
+            if not ending:
+                self._arm(timer, head, shard.due, fired)
+        stamp.write(msgspec.msgpack.encode(head))
+        CACHE.put(head.stamp, shard, shard.nbytes, recipe.cache_bytes)
+        return _emit(out, saved)
+
+    def _read(self, stamp: Any) -> _Stamp:
+        if not (stored := stamp.read()):
+            committed = self._durability.committed or 0
+            return _Stamp(state.VERSION, self._settings, committed, checkpointed=time.time())
+        head = msgspec.msgpack.decode(stored, type=_Stamp)
+        state.check_version(head.version, "the runner's state")
+        if head.settings != self._settings:
+            raise state.StateError(
+                "the runner's state was made under another model, policy or number of shards."
+                " Restore the old settings, or start a new job from the old one's checkpoint."
+            )
+        return head
+
+    def _load(self, number: int, head: _Stamp, log: Any) -> Shard:
+        if head.pieces:
+            pieces = sorted(log.read())  # a bag has no order; each piece starts with its number
+            changes = b"".join(piece[8:] for piece in pieces)
+            return Shard(entry for change in _frames(changes) for entry in _decode_entries(change))
+        shard = Shard(self._origin(number))
+        if not self._in_slice and shard.entries():
+            self._store(shard.entries(), True, head, log)
+        return shard
+
+    def _origin(self, number: int) -> list[Entry]:
+        where, recipe = self._durability, self._recipe
+        # This launch's own checkpoints are ahead of a runner that is replaying its input.
+        if where.checkpoint and (saved := Saved(where.checkpoint, where.launch)):
+            origins.require_same(saved.settings, recipe.settings, saved.folder)
+            if saved.has(number, self._shards) or not where.start_from:
+                return origins.entries_in(saved, number, self._shards)
+        if where.start_from:
+            saved = Saved(where.start_from).required()
+            return origins.carried_over(saved, recipe, number, self._shards)
+        return []
+
+    def _store(self, entries: list[Entry], whole: bool, head: _Stamp, log: Any) -> None:
+        if whole:
+            log.clear()
+        change = msgspec.msgpack.encode(entries)
+        framed = len(change).to_bytes(8) + change
+        for start in range(0, len(framed), _PIECE):
+            log.add(head.pieces.to_bytes(8) + framed[start : start + _PIECE])
+            head.pieces += 1
+        Metrics.counter(NAMESPACE, "state_bytes_written").inc(len(framed))
+
+    def _checkpoint(
+        self, number: int, shard: Shard, head: _Stamp, final: bool
+    ) -> Checkpoint | None:
+        if not final and time.time() - head.checkpointed < self._durability.every:
+            return None
+        head.checkpointed = time.time()
+        file = ShardFile(self._durability.launch, final, number, self._shards)
+        return Checkpoint(file, self._recipe.settings, shard.entries())
+
+    def _arm(self, timer: Any, head: _Stamp, due: int | None, fired: bool) -> None:
+        """One timer serves both ends, as Beam's timer tags are not portable."""
+        wanted = _WINDOW_END
+        if due is not None and due > -FOREVER:
+            wanted = min(due + micros(self._recipe.policy.wait), wanted)
+        if fired or wanted != head.timer:  # each `set` is a message to the runner
+            timer.set(Timestamp(micros=wanted))
+            head.timer = wanted
+
+
+def _frames(data: bytes) -> Iterator[memoryview]:
+    rest = memoryview(data)
+    while rest:
+        end = 8 + int.from_bytes(rest[:8])
+        yield rest[8:end]
+        rest = rest[end:]
+
+
+def _emit(out: Output, saved: Any) -> Iterator[Any]:
+    for name in _COUNTED:
+        if out.totals[name]:
+            Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
+    if out.predictions:
+        yield Predictions.joined(out.predictions)
+    yield from (TaggedOutput(REPORTS, report) for report in out.reports)
+    yield from (TaggedOutput(REJECTED, rejected) for rejected in out.rejected)
+    if saved:
+        yield TaggedOutput(CHECKPOINTS, saved)
+
+
+def learn(blocks: Any, dofn: Learn) -> Any:
+    """The step's outputs. The main one is `predictions`, in columns."""
+    step = beam.ParDo(dofn).with_input_types(tuple[int, bytes]).with_output_types(Any)
+    return blocks | "Learn" >> step.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="predictions")

@@ -1,0 +1,62 @@
+"""Records to blocks: one element for each shard, in place of one for each record."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+import msgspec
+from apache_beam.transforms.window import GlobalWindows
+from apache_beam.utils.timestamp import MAX_TIMESTAMP
+
+from bayes_stream.learner.events import RECORD, size_of
+from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.shard import Recipe, shard_of
+
+_BLOCK_BYTES = 32 << 20
+
+
+class Block(msgspec.Struct, array_like=True):
+    batches: dict[str, bytes]
+    release: int | None = None  # afterwards, let the events up to this time have their turn
+
+
+class Placed(NamedTuple):
+    """A record with where it came from, for `rejected`."""
+
+    record: Any
+    source: str
+    place: int
+    raw: str | None = None
+
+
+encode_block = msgspec.msgpack.Encoder().encode
+decode_block = msgspec.msgpack.Decoder(Block).decode
+
+
+class Pack(beam.DoFn):
+    def __init__(self, layout: Layout, recipe: Recipe, shards: int) -> None:
+        self._layout, self._model, self._shards = layout, recipe.model.fresh(), shards
+        policy = recipe.policy
+        self._needs_times = (policy.wait, policy.max_age, policy.expire_after) != (None,) * 3
+
+    def start_bundle(self) -> None:
+        self._parser = Parser(self._layout, self._model)
+        self._size, self._earliest = 0, MAX_TIMESTAMP
+
+    def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
+        event = self._parser.add(*element) if type(element) is Placed else self._parser.add(element)
+        if self._needs_times and event.time is None and event.action == RECORD:
+            event.time = timestamp.micros if timestamp.micros >= 0 else None
+        if timestamp.micros < self._earliest.micros:
+            self._earliest = timestamp
+        self._size += size_of(event.x)
+        return self.finish_bundle() if self._size >= _BLOCK_BYTES else None
+
+    def finish_bundle(self) -> Iterator[Any]:
+        by_shard: dict[int, dict[str, bytes]] = defaultdict(dict)
+        for key, batches in self._parser.take().items():
+            by_shard[shard_of(key, self._shards)][key] = batches
+        blocks = [(shard, encode_block(Block(batches))) for shard, batches in by_shard.items()]
+        earliest, self._size, self._earliest = self._earliest, 0, MAX_TIMESTAMP
+        return (GlobalWindows.windowed_value(block, earliest) for block in blocks)

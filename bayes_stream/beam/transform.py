@@ -1,0 +1,130 @@
+"""PredictAndLearn."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import apache_beam as beam
+from apache_beam.transforms.window import GlobalWindows
+
+from bayes_stream.beam.learning import Durability, Learn, learn
+from bayes_stream.beam.packing import Pack
+from bayes_stream.beam.sinks import write_checkpoint
+from bayes_stream.formats.columns import Predictions
+from bayes_stream.formats.saved import Saved
+from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.origins import require_same
+from bayes_stream.learner.parsing import FieldType, Layout
+from bayes_stream.learner.shard import Recipe
+from bayes_stream.models.stored import Model, require
+
+DEFAULT_SHARDS = 128
+
+
+class Result(NamedTuple):
+    """The first three hold dicts with the fields of their Avro schemas."""
+
+    predictions: Any
+    reports: Any
+    rejected: Any
+    checkpoints: Any
+
+
+class PredictAndLearn(beam.PTransform):
+    """Predict each record with its key's model, then learn from its label.
+
+    Elements are dicts, Rows or named tuples, or pairs of a key and one of those. Each key's
+    records are taken as they arrive, unless `policy.wait` asks for event-time order. Input of any
+    windowing is put in the global window, and nothing is dropped as late. A record that will not
+    do goes to `rejected`. A bundle that is retried counts once.
+
+    Args:
+        model: every new key starts from a copy of it, with whatever it has learnt.
+        key, text, label, id, time, weight: the fields that play those parts, if not so named.
+        features: the fields to learn from; by default the text, or else all others.
+        types: "text", "category" or "number" by field, for values that come as strings.
+        top: how many classes a prediction lists; 0 for all.
+        policy: order, memory limits and drift sensitivity.
+        checkpoint: a folder for portable checkpoints. A later pipeline given the same folder goes
+            on from where this one ended. Flink needs it, since its `stop` discards Python's state.
+        checkpoint_every: seconds between the checkpoints of a shard that keeps changing.
+        start_from: another job's checkpoint, to take keys from that have no state here.
+        shards: how many units of Beam state the keys are spread over. It bounds the parallelism.
+        cache_bytes: the memory that a worker process may use for live models.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        key: str | None = None,
+        *,
+        text: str | None = None,
+        label: str | None = None,
+        id: str | None = None,
+        time: str | None = None,
+        weight: str | None = None,
+        features: Sequence[str] | None = None,
+        types: Mapping[str, FieldType] | None = None,
+        top: int = 10,
+        policy: Policy | None = None,
+        checkpoint: Any = None,
+        checkpoint_every: float = 300.0,
+        start_from: Any = None,
+        shards: int = DEFAULT_SHARDS,
+        cache_bytes: int = DEFAULT_CACHE_BYTES,
+    ) -> None:
+        super().__init__()
+        if not isinstance(model, Model):
+            raise TypeError(
+                f"{type(model).__name__} has no pickle-free state, so it cannot run in a pipeline."
+                " Pass one of bayes-stream's models, such as AutoNB()."
+            )
+        require(top >= 0, "top", top, "0 for all classes, or more")
+        require(1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
+        require(not isinstance(features, str), "features", features, "a list of fields")
+        self._recipe = Recipe(model, policy or Policy(), cache_bytes)
+        self._settings = self._recipe.settings  # refuses a hypothesis that cannot be stored
+        listed = None if features is None else list(features)
+        self._layout = Layout(text, label, key, id, time, weight, listed, dict(types or {}))
+        self._top, self._shards, self._every = top, shards, checkpoint_every
+        self._checkpoint = checkpoint and str(checkpoint)
+        self._start_from = start_from and str(start_from)
+
+    def expand(self, events: Any) -> Result:
+        self._check_durability(events)
+        launch = time.time_ns() // 1000
+        durability = Durability(self._checkpoint, self._start_from, self._every, launch)
+        if not events.windowing.is_default():
+            events |= "GlobalWindow" >> beam.WindowInto(GlobalWindows())
+        pack = beam.ParDo(Pack(self._layout, self._recipe, self._shards))
+        blocks = events | "Pack" >> pack.with_output_types(tuple[int, bytes])
+        learnt = learn(blocks, Learn(self._recipe, self._shards, self._top, durability))
+        if self._checkpoint:
+            _ = learnt.checkpoints | "Checkpoint" >> beam.Map(write_checkpoint, self._checkpoint)
+        predictions = learnt.predictions | "Rows" >> beam.FlatMap(Predictions.rows)
+        predictions.in_columns = learnt.predictions
+        return Result(predictions, learnt.reports, learnt.rejected, learnt.checkpoints)
+
+    def _check_durability(self, events: Any) -> None:
+        on_flink = "Flink" in type(events.pipeline.runner).__name__
+        if on_flink and not events.is_bounded and not self._checkpoint:
+            raise ValueError(
+                "Flink's `stop` discards Python's state, which would reset every model."
+                " Give PredictAndLearn a `checkpoint` folder, and it will come through."
+            )
+        if self._checkpoint and (saved := Saved(self._checkpoint)):
+            require(not saved.manifest, "checkpoint", self._checkpoint, "apart from a local job's")
+            require_same(saved.settings, self._settings, saved.folder)
+        if self._start_from:
+            saved = Saved(self._start_from).required()
+            require_same(saved.settings["model"], self._settings["model"], saved.folder)
+
+    def display_data(self) -> dict[str, Any]:
+        return {
+            "model": type(self._recipe.model).__name__,
+            "key": self._layout.key or "key",
+            "order": "arrival" if self._recipe.policy.wait is None else "event time",
+            "shards": self._shards,
+            "checkpoint": self._checkpoint or "none",
+        }

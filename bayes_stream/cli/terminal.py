@@ -1,0 +1,125 @@
+"""Printing. Users' text is never taken as markup or as control codes."""
+
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich.console import Console
+from rich.table import Table
+
+out = Console(markup=False, emoji=False, highlight=False)
+err = Console(markup=False, emoji=False, highlight=False, stderr=True)
+MOST_KEYS, _MOST_CLASSES = 20, 100
+
+
+def printable(text: Any) -> str:
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in str(text))
+
+
+def say(text: Any, console: Console = out) -> None:
+    console.print(printable(text), soft_wrap=True)
+
+
+def json_lines(rows: Iterable[Any]) -> None:
+    from bayes_stream.formats.avro import to_json
+
+    for row in rows:
+        line = to_json(row)
+        if b"\xc2" in line:  # JSON escapes only the lower range of control codes
+            line = "".join(
+                f"\\u{ord(c):04x}" if "\x80" <= c < "\xa0" else c for c in line.decode()
+            ).encode()
+        sys.stdout.buffer.write(line + b"\n")
+    sys.stdout.buffer.flush()
+
+
+def _figure(value: float | None, form: str) -> str:
+    return "-" if value is None else format(value, form)
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range) -> None:
+    table = Table(box=None, pad_edge=False)
+    for index, heading in enumerate(headings):
+        table.add_column(heading, justify="right" if index in numbers else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    out.print(table)
+
+
+def overview(reports: Sequence[Mapping[str, Any]]) -> None:
+    """A line for each of the busiest keys."""
+    columns = {"records": ("records", ",")}
+    if any(report["classes"] for report in reports):
+        columns |= {"accuracy": ("accuracy", ".1%"), "recent": ("recent_accuracy", ".1%")}
+        columns |= {"baseline": ("majority_accuracy", ".1%")}
+    else:
+        columns |= {"error": ("mean_absolute_error", ".4g"), "coverage": ("coverage", ".1%")}
+    columns |= {"log loss": ("log_loss", ".3f"), "pending": ("pending_records", ",")}
+    rows = (
+        [
+            r["key"] or "(all)",
+            *(_figure(r[f], form) for f, form in columns.values()),
+            sum(r["alarms"].values()),
+        ]
+        for r in reports[:MOST_KEYS]
+    )
+    _table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
+    if len(reports) > MOST_KEYS:
+        say(f"and {len(reports) - MOST_KEYS:,} more keys; see --for and --json")
+
+
+def details(report: Mapping[str, Any]) -> None:
+    """A key's keywords or its posterior."""
+    title = f"{report['key']}: " if report["key"] else ""
+    if posterior := report["posterior"]:
+        after = report["decided_after"]
+        status = (
+            f"passed the threshold after {after:,} label{'s' * (after != 1)}" if after else "leads"
+        )
+        out.print()
+        say(f"{title}{report['leading']} {status}")
+        ranked = sorted(posterior.items(), key=lambda item: -item[1])[:_MOST_CLASSES]
+        _table(
+            ["hypothesis", "probability"], ((name, f"{p:.4g}") for name, p in ranked), range(1, 2)
+        )
+    elif keywords := report.get("keywords"):
+        out.print()
+        classes = sorted(report["classes"], key=lambda row: -row["labels"])[:_MOST_CLASSES]
+        rows = (
+            (
+                row["name"],
+                f"{row['labels']:,}",
+                _figure(row["recall"], ".0%"),
+                ", ".join(keywords[row["name"]][:6]),
+            )
+            for row in classes
+            if row["name"] in keywords
+        )
+        _table([f"{title}class", "labels", "recall", "keywords"], rows, range(1, 3))
+
+
+def summary(progress: Any, seconds: float, folder: str) -> None:
+    totals, all_time = progress.totals, progress.all_time
+    if not progress.read:
+        say(f"Nothing new to read; {all_time.get('records', 0):,} records were predicted before.")
+    else:
+        speed = f"in {seconds:.1f} s ({progress.read / seconds:,.0f} a second)"
+        say(f"{totals['records']:,} records predicted and {totals['rejected']:,} rejected {speed}")
+    if (layout := progress.layout) and layout.types and progress.read:
+        types = [f"{name} ({kind})" for name, kind in layout.types.items()]
+        say(f"Features: {', '.join(types[:30])}{', ...' * (len(types) > 30)}")
+    if (scored := totals["scored"]) and "correct" in totals:
+        baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
+        say(f"Accuracy {totals['correct'] / scored:.1%} on {scored:,.0f} labels ({baseline})")
+    elif scored:
+        coverage = f"{totals['covered'] / scored:.1%} within the 95% interval"
+        say(f"Mean absolute error {totals['absolute_error'] / scored:.4g}; {coverage}")
+    for count, what in (
+        (totals["duplicates"], "Repeats, not learnt again"),
+        (all_time.get("pending_records"), "Records waiting for a label"),
+        (all_time.get("pending_labels"), "Labels waiting for their record"),
+        (totals["alarms"], "Drift alarms"),
+    ):
+        if count:
+            say(f"{what}: {count:,.0f}")
+    say(f"Output in {folder}: predictions/, reports/, rejected/ and checkpoint/")

@@ -1,0 +1,82 @@
+"""Avro container files, built from blocks that can be joined without decoding them."""
+
+import io
+from collections.abc import Iterable, Iterator, Mapping
+from datetime import datetime
+from typing import IO, Any
+
+import fastavro
+import msgspec
+
+from bayes_stream.formats import state
+from bayes_stream.formats.schemas import Schema
+
+FULL_FILE = 4 << 20  # bytes; a smaller output file is extended rather than followed by another
+VERSION_KEY = "bayes_stream.format"
+# One marker for all our files. It is not UTF-8, so no user's text can hold it.
+_SYNC = b"\xff\xfebayes-stream\xfd\xfc"
+
+
+class Container:
+    """A file is `header` followed by any number of results of `encode` or `block`."""
+
+    def __init__(self, schema: Schema, codec: str = "null", **metadata: str) -> None:
+        self._schema, self._codec = fastavro.parse_schema(schema), codec
+        self._metadata = {VERSION_KEY: str(state.VERSION), **metadata}
+        self.header = self._file(())
+
+    def _file(self, rows: Iterable[Mapping[str, Any]]) -> bytes:
+        out = io.BytesIO()
+        fastavro.writer(
+            *(out, self._schema, rows, self._codec, 1 << 18, dict(self._metadata)),
+            sync_marker=_SYNC,
+            codec_compression_level=1,
+        )
+        return out.getvalue()
+
+    def encode(self, rows: Iterable[Mapping[str, Any]]) -> bytes:
+        """A refused row spoils fastavro's writer, so each call has its own."""
+        return self._file(rows)[len(self.header) :]
+
+
+def block(count: int, rows: bytes | memoryview) -> bytes:
+    """Rows that are already in Avro's binary encoding, as an uncompressed block."""
+    out = io.BytesIO()
+    for number in count, len(rows):
+        fastavro.schemaless_writer(out, "long", number)
+    return b"".join([out.getvalue(), rows, _SYNC])
+
+
+def header_of(data: bytes) -> bytes:
+    return data[: data.index(_SYNC) + len(_SYNC)]
+
+
+def open_rows(file: IO[bytes], name: str) -> Any:
+    """fastavro's reader, once the file is known not to be from a newer version."""
+    reader = fastavro.reader(file)
+    state.check_version(int(reader.metadata.get(VERSION_KEY, 0)), name)
+    return reader
+
+
+def latest_attempts(read: Any) -> Iterator[dict[str, Any]]:
+    """Rows without those that a runner's replay superseded. `read()` gives them all, each time."""
+    latest: dict[tuple[str, int], int] | None = None
+    for row in read():
+        if "attempt" not in row:
+            yield row
+            continue
+        if latest is None:
+            latest = {}
+            for other in read():
+                place = other["key"], other["sequence"]
+                latest[place] = max(latest.get(place, 0), other.get("attempt", 0))
+        if latest.get(place := (row["key"], row["sequence"])) == row["attempt"]:
+            del latest[place]
+            yield row
+
+
+def _other(value: Any) -> Any:
+    return value.isoformat() if isinstance(value, datetime) else str(value)
+
+
+to_json = msgspec.json.Encoder(enc_hook=_other).encode

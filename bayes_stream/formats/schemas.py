@@ -1,0 +1,108 @@
+"""The Avro schemas of everything that a job writes. docs/formats.md describes their fields."""
+
+from functools import cache
+from typing import Any
+
+Schema = dict[str, Any]
+_TIME = {"type": "long", "logicalType": "timestamp-micros"}
+_CHANCES = {"type": "map", "values": "double"}
+_COUNTS = {"type": "map", "values": "long"}
+_TEXT, _NUMBER, _WHEN = ["null", "string"], ["null", "double"], ["null", _TIME]
+
+
+def _record(name: str, fields: dict[str, Any]) -> Schema:
+    return {
+        "type": "record",
+        "name": f"bayes_stream.{name}",
+        "fields": [
+            {"name": field, "type": kind} | ({"default": None} if isinstance(kind, list) else {})
+            for field, kind in fields.items()
+        ],
+    }
+
+
+def _array(items: Any) -> Schema:
+    return {"type": "array", "items": items}
+
+
+@cache
+def prediction(classifies: bool, hypotheses: bool, attempts: bool) -> Schema:
+    fields: dict[str, Any] = {"id": _TEXT, "time": _WHEN, "key": "string", "sequence": "long"}
+    if classifies:
+        fields |= {"prediction": _TEXT, "confidence": _NUMBER, "probabilities": _CHANCES}
+    else:
+        fields |= {"mean": _NUMBER, "stddev": _NUMBER}
+    fields |= {"label": _TEXT if classifies else _NUMBER, "learned": "long"}
+    if hypotheses:
+        fields |= {"leading": _TEXT, "posterior": _CHANCES}
+    if attempts:
+        fields |= {"attempt": "long"}
+    return _record("Prediction", fields)
+
+
+def prediction_with(fields: Any) -> Schema:
+    """The schema of a prediction that has these fields."""
+    return prediction("probabilities" in fields, "posterior" in fields, "attempt" in fields)
+
+
+REJECTED = _record(
+    "Rejected",
+    {"key": _TEXT, "place": "string", "raw": "string", "code": "string", "reason": "string"},
+)
+
+REJECT_CODES = (
+    *("malformed", "too_large", "too_deep", "bad_value", "no_features", "no_key", "no_record"),
+    *("cannot_unlearn", "too_many_classes"),
+)
+SIGNALS = ("errors", "predicted_classes", "unseen_words", "confidence")
+COUNTERS = (
+    *("events", "records", "labels", "learned", "scored", "correct", "duplicates", "edits"),
+    *("corrections", "delayed_labels", "early_labels", "expired_records", "expired_labels"),
+    *("late_events", "improvements"),
+)
+LEVELS = ("pending_records", "pending_labels", "held_events", "evicted_words", "state_bytes")
+SCORES = (
+    *("accuracy", "majority_accuracy", "repeat_accuracy", "macro_f1", "calibration_error"),
+    *("log_loss", "mean_absolute_error", "rms_error", "coverage"),
+    *("estimated_accuracy", "unseen_share"),
+)
+CLASS_SCORES = ("precision", "recall", "predicted_share")
+
+
+def _with_recent(names: tuple[str, ...]) -> dict[str, Any]:
+    return {f"{span}{name}": _NUMBER for span in ("", "recent_") for name in names}
+
+
+_CLASS = _record("ClassReport", {"name": "string", "labels": "long"} | _with_recent(CLASS_SCORES))
+_DRIFT = _record(
+    "Drift",
+    {
+        **{"signal": "string", "alarm": "boolean", "sequence": "long", "time": _WHEN},
+        **{"before": "double", "after": "double", "classes": _CHANCES, "words": _CHANCES},
+    },
+)
+REPORT = _record(
+    "Report",
+    {
+        **{"key": "string", "scheduled": "boolean", "dropped": "boolean"},
+        **{"written_at": _TIME, "event_time": _WHEN},
+        **dict.fromkeys(COUNTERS + LEVELS, "long"),
+        **_with_recent(SCORES),
+        **{
+            "rejects": _COUNTS,
+            "alarms": _COUNTS,
+            "classes": _array(_CLASS),
+            "drift": _array(_DRIFT),
+        },
+        **{"posterior": _CHANCES, "leading": _TEXT, "decided": _TEXT},
+        **{"decided_after": ["null", "long"]},
+    },
+)
+
+ENTRY = _record(
+    "CheckpointEntry",
+    {
+        **{"key": "string", "kind": "string", "data": "bytes", "stamp": "long"},
+        **{"clock": ["null", "long"], "due": ["null", "long"], "checksum": "long"},
+    },
+)

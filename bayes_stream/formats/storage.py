@@ -1,0 +1,93 @@
+"""Files on this machine, or on any of Beam's file systems if the path is a URL."""
+
+import os
+from pathlib import Path
+from typing import IO, Any
+
+
+def is_remote(path: str) -> bool:
+    return "://" in path
+
+
+def _beam() -> Any:
+    from apache_beam.io.filesystems import FileSystems  # slow, and local commands do without
+
+    return FileSystems
+
+
+def join(folder: str, name: str) -> str:
+    return f"{folder.rstrip('/')}/{name}"
+
+
+def files_in(folder: str, suffix: str = ".avro") -> dict[str, int]:
+    """The size of each file, by path, in order. A missing folder has none."""
+    if is_remote(folder):
+        (match,) = _beam().match([join(folder, f"*{suffix}")])
+        return dict(sorted((file.path, file.size_in_bytes) for file in match.metadata_list))
+    if not os.path.isdir(folder):
+        return {}
+    found = (entry for entry in os.scandir(folder) if entry.name.endswith(suffix))
+    return dict(sorted((entry.path, entry.stat().st_size) for entry in found))
+
+
+def is_file(path: str) -> bool:
+    return _beam().exists(path) if is_remote(path) else os.path.isfile(path)
+
+
+def exists(path: str) -> bool:
+    return bool(is_file(path) or files_in(path, "")) if is_remote(path) else os.path.exists(path)
+
+
+def open_file(path: str) -> IO[bytes]:
+    return (
+        _beam().open(path, compression_type="uncompressed") if is_remote(path) else open(path, "rb")
+    )
+
+
+def read(path: str) -> bytes | None:
+    """None if there is no such file."""
+    if not is_file(path):
+        return None
+    with open_file(path) as file:
+        return file.read()
+
+
+def write(path: str, *parts: bytes) -> None:
+    """Make or replace a file, so that readers see all of it or none and a crash loses neither."""
+    folder, _, name = path.rpartition("/")
+    temporary = join(folder or ".", f".{name}.{os.urandom(4).hex()}.tmp")
+    if is_remote(path):
+        with _beam().create(temporary, compression_type="uncompressed") as file:
+            for part in parts:
+                file.write(part)
+        _beam().rename([temporary], [path])
+        return
+    Path(temporary).parent.mkdir(parents=True, exist_ok=True)
+    try:
+        append(temporary, *parts)
+        replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+
+
+def append(path: str | Path, *parts: bytes) -> None:
+    with open(path, "ab") as file:
+        file.writelines(parts)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace(source: str | Path, target: str | Path) -> None:
+    os.replace(source, target)
+    folder = os.open(Path(target).parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def delete(path: str) -> None:
+    if is_remote(path):
+        _beam().delete([path])
+    else:
+        Path(path).unlink(missing_ok=True)

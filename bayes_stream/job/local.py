@@ -1,0 +1,222 @@
+"""The local job: read a slice, run the graph over it, commit, and again."""
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bayes_stream.beam.learning import Change, Durability
+from bayes_stream.beam.packing import Block, encode_block
+from bayes_stream.formats.checkpoint import Entry
+from bayes_stream.formats.manifest import Manifest
+from bayes_stream.formats.records import Chunk
+from bayes_stream.formats.saved import Saved
+from bayes_stream.formats.state import StateError
+from bayes_stream.job.folder import Folder
+from bayes_stream.job.graph import run_slice
+from bayes_stream.job.inference import infer_layout
+from bayes_stream.job.inputs import Inputs
+from bayes_stream.job.plan import make_plan
+from bayes_stream.job.topics import Topic
+from bayes_stream.learner.cache import CACHE, new_stamp
+from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
+from bayes_stream.learner.origins import carried_over, entries_in
+from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.shard import Shard
+
+_FIRST_SLICE_BYTES, _SLICE_BYTES = 2 << 20, 32 << 20  # small at first, so learning starts soon
+_LONGEST_READ = 0.1  # seconds, of a live input
+_SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
+
+
+@dataclass
+class Progress:
+    """Of this run. `all_time` holds the folder's totals."""
+
+    read: int = 0
+    totals: Counter[str] = field(default_factory=Counter)
+    all_time: Mapping[str, float] = field(default_factory=dict)
+    share: float | None = None  # of the input's bytes
+    keys: int = 0
+    layout: Layout | None = None
+    has_hypotheses: bool = False
+
+
+class _Slice(NamedTuple):
+    batches: dict[str, bytes]
+    count: int
+    accepted: int
+    positions: dict[str, Any]
+    share: float | None
+    full: bool  # whether more was ready
+
+
+class LocalJob:
+    def __init__(
+        self,
+        out: str,
+        given: Mapping[str, Any],
+        start_from: str | None = None,
+        publish: str | None = None,
+    ) -> None:
+        self._publish = Topic.parse(publish) if publish else None
+        self._folder = Folder(out)
+        try:
+            # Until a record has been accepted, a run may put right how the input is read.
+            old = self._folder.manifest
+            self._resuming = bool(old.totals.get("accepted"))
+            self._base = old if self._resuming else Manifest()
+            self._plan = make_plan(given, start_from, self._base.settings, self._base.job, out)
+            self._set_layout(msgspec.convert(self._base.job.get("layout"), Layout | None))
+            self._load()
+        except BaseException:
+            self._folder.close()
+            raise
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _set_layout(self, layout: Layout | None) -> None:
+        self._layout, self._recipe = layout, self._plan.recipe(layout)
+        self._parser = Parser(layout or self._plan.job.fields, self._recipe.model)
+
+    def _load(self) -> None:
+        """Reading the whole checkpoint now shows any damage before anything is added to it."""
+        shard = Shard(entries_in(Saved(str(self._folder.checkpoint))) if self._resuming else ())
+        self._clock, self._due = shard.clock, shard.due
+        self.progress = Progress(all_time=self._base.totals, keys=len(shard.logs))
+        self._keys_at_start = set(shard.logs)
+        CACHE.put(self._base.stamp or new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
+
+    def run(
+        self,
+        names: Sequence[str],
+        follow: bool = False,
+        stop: threading.Event | None = None,
+        tell: Callable[[Progress], Any] = id,
+    ) -> Progress:
+        """Until the inputs end or `stop` is set. `tell` hears of each commit."""
+        stop = stop or threading.Event()
+        job, out = self._plan.job, str(self._folder.path)
+        inputs = Inputs(names, job.input, job.fields, follow, out, self._base.positions)
+        with closing(inputs), ThreadPoolExecutor(1) as reader:
+            ahead: Future[_Slice] | None = None
+            size, busy_at = _FIRST_SLICE_BYTES, time.monotonic()
+            while not stop.is_set() or ahead:
+                started = time.process_time()
+                piece = ahead.result() if ahead else self._read(inputs, follow, size)
+                ahead, size = None, min(8 * size, _SLICE_BYTES) if piece.full else size
+                if piece.full and self._layout and not stop.is_set():
+                    ahead = reader.submit(self._read, inputs, follow, size)
+                last = not piece.full and not inputs.is_live
+                quiet = 0 if piece.count else time.monotonic() - busy_at
+                release = self._release(last, follow, quiet)
+                if piece.count or release is not None:
+                    self._commit(piece, release)
+                    busy_at = time.monotonic() if piece.count else busy_at
+                    tell(self.progress)
+                elif last:
+                    self._note_positions(piece)
+                else:  # looking for input takes a hundredth of a core at most
+                    nap = 100 * (time.process_time() - started)
+                    stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
+                if last:
+                    break
+        self.progress.layout = self._layout
+        self.progress.has_hypotheses = hasattr(self._plan.model, "hypothesis_names")
+        return self.progress
+
+    def _release(self, last: bool, follow: bool, quiet: float) -> int | None:
+        """Up to when the events that wait for their turn may have it, whatever their key."""
+        wait = self._plan.job.stream.wait
+        if wait is None:
+            return None
+        if last or (follow and self._due is not None and quiet > wait):
+            return FOREVER
+        until = self._clock - micros(wait)
+        return until if follow and self._due is not None and self._due <= until else None
+
+    def _read(self, inputs: Inputs, follow: bool, most_bytes: int) -> _Slice:
+        job = self._plan.job
+        chunks: list[Chunk] = []
+        if not self._layout:
+            trained = bool(self._plan.start or self._recipe.seed or self._resuming)
+            model, samples = self._plan.model, inputs.samples()
+            self._set_layout(infer_layout(job.fields, model, samples, follow, trained))
+        parser, size, deadline = self._parser, 0, time.monotonic() + _LONGEST_READ
+        while parser.count < job.slice and size < most_bytes:
+            if not (chunks := inputs.read(job.slice - parser.count)):
+                break
+            for chunk in chunks:
+                parser.add_chunk(chunk)
+                size += chunk.size
+            if inputs.is_live and time.monotonic() > deadline:
+                chunks = []
+                break
+        share = min(inputs.bytes_read / inputs.total_bytes, 1) if inputs.total_bytes else None
+        count, accepted = parser.count, parser.count - parser.rejected
+        return _Slice(parser.take(), count, accepted, inputs.positions, share, bool(chunks))
+
+    def _manifest(self, **changes: Any) -> Manifest:
+        stored = self._plan.to_store(self._layout)
+        fixed = {"settings": self._recipe.settings, "job": stored, "to_publish": {}}
+        return msgspec.structs.replace(self._base, **fixed | changes)
+
+    def _begin(self) -> None:
+        """Commit the state that the job starts from."""
+        entries = []
+        if self._plan.start:
+            entries = carried_over(self._plan.start, self._plan.recipe())
+        elif seed := self._recipe.seed:
+            entries = [Entry("", "seed", seed)]
+        self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
+        self._base = self._folder.manifest
+
+    def _learn(self, block: Block) -> Change:
+        if not self._base.log:
+            self._begin()
+        elif self._base.settings != self._recipe.settings:  # the fields' types are now known
+            CACHE.clear()
+            self._folder.commit(self._manifest(), [], whole=False)
+            self._base = self._folder.manifest
+        durability = Durability(str(self._folder.checkpoint), committed=self._base.stamp)
+        recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the seed is in the log
+        staging, top = str(self._folder.staging), self._plan.job.top
+        return run_slice(encode_block(block), recipe, top, durability, staging, self._publish)
+
+    def _commit(self, piece: _Slice, release: int | None) -> None:
+        change = self._learn(Block(piece.batches, release))
+        totals = Counter(self._base.totals)
+        totals.update(change.totals | {"accepted": piece.accepted})
+        new = self._manifest(stamp=change.stamp, positions=piece.positions, totals=dict(totals))
+        self._folder.commit(new, change.entries, change.whole)
+        self._base, self._clock, self._due = new, change.clock, change.due
+        progress = self.progress
+        progress.read += piece.count
+        progress.totals.update(change.totals)
+        progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys
+
+    def _note_positions(self, piece: _Slice) -> None:
+        """So that the next run need not read a finished file again to know it."""
+        if self._base.log and msgspec.json.encode(piece.positions) != msgspec.json.encode(
+            self._base.positions
+        ):
+            self._folder.commit(self._manifest(positions=piece.positions), [], whole=False)
+
+    def drop(self, key: str, label: str | None = None) -> None:
+        """Remove a key, with its rows in the output; or else retire one of its classes."""
+        if key not in self._keys_at_start:
+            raise StateError(f"there is no key {key!r}, only {sorted(self._keys_at_start)[:10]}")
+        self._parser.add(DropKey(key) if label is None else RetireClass(key, label))
+        change = self._learn(Block(self._parser.take()))
+        if change.totals.get("rejected"):
+            raise StateError(f"key {key!r} has no class {label!r} that can be retired")
+        renames = self._folder.staged_without(key) if label is None else {}
+        new = self._manifest(stamp=change.stamp, to_publish=renames)
+        self._folder.commit(new, change.entries, change.whole)

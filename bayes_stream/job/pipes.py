@@ -1,0 +1,52 @@
+"""Standard input and named pipes as inputs."""
+
+import os
+import select
+import sys
+import time
+from collections.abc import Collection
+from typing import Any
+
+from bayes_stream.formats.readers import Reading, TextReader, open_reader
+from bayes_stream.formats.records import Chunk
+from bayes_stream.job.files import blaming
+
+
+class _Pipe:
+    """A stream whose `read` gives up at a deadline, so that what has come can be committed."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor, self.deadline, self.ended = descriptor, 0.0, False
+
+    def read(self, size: int = -1) -> bytes:
+        if size < 0:
+            return os.fdopen(self._descriptor, "rb", closefd=False).read()
+        left = self.deadline - time.monotonic()
+        if self.ended or left <= 0 or not select.select([self._descriptor], [], [], left)[0]:
+            return b""
+        data = os.read(self._descriptor, size)
+        self.ended = not data
+        return data
+
+    def seekable(self) -> bool:
+        return False
+
+
+class Stream:
+    """Standard input or a named pipe. It cannot be read again, so it has no position."""
+
+    def __init__(self, name: str, reading: Reading, wanted: Collection[str]) -> None:
+        descriptor = sys.stdin.fileno() if name == "-" else os.open(name, os.O_RDONLY)
+        self._name = "stdin" if name == "-" else name
+        self._pipe: Any = _Pipe(descriptor)
+        with blaming(self._name):
+            self._reader = open_reader(self._name, self._pipe, reading, wanted)
+        self.ended = False
+
+    def read(self, limit: int) -> Chunk | None:
+        final = self._pipe.ended or type(self._reader) is not TextReader
+        with blaming(self._name):
+            self._pipe.deadline = time.monotonic() + 0.1
+            chunk = self._reader.read(limit, final)
+        self.ended = final and not chunk
+        return chunk

@@ -1,0 +1,67 @@
+"""Settling what a job is, from what was asked and what its folders already hold."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import msgspec
+
+from bayes_stream.formats import storage
+from bayes_stream.formats.saved import Saved
+from bayes_stream.job.settings import Job, job_from, merged, model_from, with_types
+from bayes_stream.learner.origins import require_same
+from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.shard import Recipe
+from bayes_stream.models.stored import Model, build, load_model
+
+
+class Plan(NamedTuple):
+    job: Job
+    model: Model  # trained, if a model file was named to start from
+    start: Saved | None  # a checkpoint to start from
+
+    def recipe(self, layout: Layout | None = None) -> Recipe:
+        return Recipe(with_types(self.model, layout), self.job.stream, self.job.cache_bytes)
+
+    def to_store(self, layout: Layout | None) -> dict[str, Any]:
+        """The settings that a later run on the same folder need not repeat."""
+        kept = {name: getattr(self.job, name) for name in ("fields", "input", "top", "shards")}
+        return msgspec.to_builtins(kept | {"layout": layout})
+
+
+def make_plan(
+    given: Mapping[str, Any],
+    start_from: str | None,
+    settings: Mapping[str, Any],
+    stored: Mapping[str, Any],
+    where: str,
+) -> Plan:
+    """`settings` and `stored` are what an earlier run left in the folder `where`, if any."""
+    base = {name: value for name, value in stored.items() if name != "layout"}
+    job = job_from(merged(base | {"stream": settings.get("policy", {})}, given))
+    model, start = model_from(job.model) if job.model else None, None
+    if settings:  # the folder's own state comes before any other
+        earlier = settings["model"]
+        if stored.get("layout"):
+            require_same(stored["fields"], msgspec.to_builtins(job.fields), where)
+        require_same(settings["policy"], msgspec.to_builtins(job.stream), where)
+    elif start_from and storage.is_file(start_from):
+        trained = load_model(storage.read(start_from) or b"", job.allow_imports)
+        if model:
+            require_same(
+                _comparable(trained.description()), _comparable(model.description()), start_from
+            )
+        return Plan(job, trained, None)
+    elif start_from:
+        start = Saved(start_from).required()
+        earlier, where = start.settings["model"], start_from
+    else:
+        return Plan(job, model or model_from({}), None)
+    if model:
+        require_same(_comparable(earlier), _comparable(model.description()), where)
+    return Plan(job, build(earlier, job.allow_imports or model is not None), start)
+
+
+def _comparable(description: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the types of fields, which jobs infer."""
+    settings = {name: value for name, value in description["settings"].items() if name != "types"}
+    return {"kind": description["kind"], "settings": settings}

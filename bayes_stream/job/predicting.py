@@ -1,0 +1,51 @@
+"""Predicting files from a job's folder."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+from bayes_stream.formats.records import from_json
+from bayes_stream.formats.saved import Saved
+from bayes_stream.job.inputs import Inputs
+from bayes_stream.job.settings import job_from, merged
+from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.serving import Served
+
+_AT_ONCE = 10_000
+
+
+def _said(text: str, layout: Layout) -> Any:
+    """A JSON record, or else the value of the job's text or its only feature."""
+    if text.startswith("{") and type(record := from_json(text)) is dict:
+        return record
+    texts = [name for name, kind in layout.types.items() if kind == "text"]
+    only = layout.features if layout.features and len(layout.features) == 1 else []
+    return {[*texts, *only, layout.text or "text"][0]: text}
+
+
+def predictions(
+    folder: str,
+    names: Sequence[str],
+    said: Sequence[str],
+    key: str | None,
+    top: int | None,
+    explain: bool,
+    reading: Mapping[str, Any],
+    allow_imports: bool,
+) -> Iterator[list[dict[str, Any]]]:
+    """In input order, some rows at a time. A record that will not do gives its place and why."""
+    served, manifest = Served(folder, allow_imports), Saved(folder).manifest
+    stored = {"top": manifest.job.get("top")} if manifest else {}
+    job = job_from(merged(merged({}, stored), {"top": top, "input": reading}))
+    if said:
+        yield served.predict([_said(text, served.layout) for text in said], key, job.top, explain)
+    if said and not names:
+        return
+    with closing(Inputs(names or ["-"], job.input, served.layout)) as inputs:
+        while (chunks := inputs.read(_AT_ONCE)) or inputs.is_live:
+            for chunk in chunks:
+                rows = served.predict(chunk.records, key, job.top, explain, chunk.conventions)
+                for row, place in zip(rows, chunk.places):
+                    if "error" in row:
+                        row["place"] = f"{chunk.source}:{place}"
+                yield rows

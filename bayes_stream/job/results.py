@@ -1,0 +1,72 @@
+"""Reading back what a job wrote."""
+
+import io
+from collections.abc import Iterator
+from typing import Any
+
+from bayes_stream.formats import avro, storage
+from bayes_stream.formats.records import InputError
+from bayes_stream.formats.state import StateError
+from bayes_stream.monitoring import reports
+
+_KEYS_WITH_KEYWORDS = 100
+
+
+def rows_at(path: str) -> Iterator[dict[str, Any]]:
+    """The rows of an Avro file, of a folder of them, or of a job folder's predictions, once each."""
+    predictions = storage.join(path, "predictions")
+    files = (
+        [path]
+        if storage.is_file(path)
+        else [*storage.files_in(path), *storage.files_in(predictions)]
+    )
+    if not files and not storage.exists(path):
+        raise InputError(f"there is nothing at {path}")
+    seen: set[tuple[str, str]] = set()
+    for row in avro.latest_attempts(lambda: (row for file in files for row in _rows_in(file))):
+        if str(row.get("place")).startswith("kafka://"):  # a replay rejects a message again
+            if (row["place"], row["raw"]) in seen:
+                continue
+            seen.add((row["place"], row["raw"]))
+        yield row
+
+
+def _rows_in(path: str) -> Iterator[dict[str, Any]]:
+    try:
+        yield from avro.open_rows(io.BytesIO(storage.read(path) or b""), path)
+    except StateError:
+        raise
+    except Exception as error:  # fastavro raises whatever the stray bytes lead to
+        raise InputError(f"cannot read {path} as Avro: {error}") from error
+
+
+def status(
+    folder: str, key: str | None = None, keywords: int = _KEYS_WITH_KEYWORDS
+) -> list[dict[str, Any]]:
+    """Each key's last report, busiest first; the first few with their classes' keywords."""
+    latest = reports.latest(folder)
+    if not latest and not storage.exists(storage.join(folder, "checkpoint")):
+        raise InputError(f"{folder} is not a job's folder: it has no reports")
+    found = [report for name, report in latest.items() if report["events"] and key in (None, name)]
+    if key is not None and not found:
+        raise InputError(f"there is no key {key!r}, only {list(latest)[:10]}")
+    found.sort(key=lambda report: (-report["records"], report["key"]))
+    if wanted := [
+        report for report in found[:keywords] if report["classes"] and not report["posterior"]
+    ]:
+        _add_keywords(folder, wanted)
+    return found
+
+
+def _add_keywords(folder: str, wanted: list[dict[str, Any]]) -> None:
+    from bayes_stream.features.fields import spelling  # these load Numba
+    from bayes_stream.formats.saved import Saved
+    from bayes_stream.learner.serving import Served
+
+    if Saved(folder):  # a cluster job has none for its first minutes
+        served = Served(folder)
+        for report in wanted:
+            model: Any = served.learner(report["key"]).model
+            report["keywords"] = {
+                spelling(name): words for name, words in model.top_words().items()
+            }

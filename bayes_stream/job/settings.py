@@ -1,0 +1,147 @@
+"""A job's settings: from a job file, from flags, and from the folder that it goes on in."""
+
+import difflib
+import inspect
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any
+
+import msgspec
+
+import bayes_stream
+from bayes_stream.formats.readers import Reading
+from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.parsing import Layout
+from bayes_stream.models import hypotheses
+from bayes_stream.models.stored import Model
+
+MODELS = {
+    "auto": "AutoNB",
+    "multinomial": "MultinomialNB",
+    "bernoulli": "BernoulliNB",
+    "complement": "ComplementNB",
+    "categorical": "CategoricalNB",
+    "gaussian": "GaussianNB",
+    "mixed": "MixedNB",
+    "regression": "BayesianRegression",
+    "polynomial": "PolynomialPosterior",
+    "hypotheses": "HypothesisPosterior",
+}
+HYPOTHESES: dict[str, Any] = {
+    "bernoulli": hypotheses.Bernoulli,
+    "categorical": hypotheses.Categorical,
+    "gaussian": hypotheses.Gaussian,
+    "poisson": hypotheses.Poisson,
+    "distribution": hypotheses.Distribution,
+    "polynomial": hypotheses.Polynomial,
+    "curve": hypotheses.Curve,
+    "log_likelihood": hypotheses.LogLikelihood,
+}
+_Positive = Annotated[int, msgspec.Meta(gt=0)]
+
+
+class SettingsError(ValueError):
+    """A job was asked for wrongly."""
+
+    exit_status = 2
+
+
+class Job(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    model: dict[str, Any] = {}  # `kind` and the model's arguments
+    fields: Layout = Layout()
+    stream: Policy = Policy()
+    input: Reading = Reading()
+    top: Annotated[int, msgspec.Meta(ge=0)] = 10
+    slice: _Positive = 200_000  # records between a local job's commits, at most
+    shards: _Positive = 128  # on a cluster
+    checkpoint_every: Annotated[float, msgspec.Meta(ge=0)] = 300.0
+    cache_bytes: _Positive = DEFAULT_CACHE_BYTES
+    allow_imports: bool = False
+
+
+def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """`base` with those of `over`'s settings that were given."""
+    result = dict(base)
+    for name, value in over.items():
+        if isinstance(value, Mapping) and name != "hypotheses":
+            result[name] = merged(result.get(name) or {}, value)
+            if not result[name]:
+                del result[name]
+        elif value is not None:
+            result[name] = value
+    return result
+
+
+def read_job_file(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, UnicodeError, tomllib.TOMLDecodeError) as error:
+        raise SettingsError(f"cannot read the job file {path}: {error}") from None
+
+
+def job_from(given: Mapping[str, Any]) -> Job:
+    try:
+        return msgspec.convert(given, Job)
+    except msgspec.ValidationError as error:
+        raise SettingsError(f"bad setting: {error}".replace("$.", "")) from None
+
+
+def model_from(table: Mapping[str, Any]) -> Model:
+    """The model that a job file's `[model]` table declares."""
+    settings = dict(table)
+    name = settings.pop("kind", "hypotheses" if "hypotheses" in settings else "auto")
+    kind = getattr(bayes_stream, _choice("model", name, MODELS))
+    if name == "hypotheses":
+        declared = settings.get("hypotheses")
+        if not declared or not isinstance(declared, dict):
+            raise SettingsError(
+                "this model needs [model.hypotheses.NAME] tables in a --config file"
+            )
+        settings["hypotheses"] = {name: _hypothesis(name, h) for name, h in declared.items()}
+    return _made(kind, settings, f"the {name} model")
+
+
+def _hypothesis(name: str, table: Any) -> Any:
+    if not isinstance(table, dict) or ("kind" in table) == ("model" in table):
+        raise SettingsError(f"hypothesis {name!r} needs a `kind`, or a `model` if it learns")
+    settings = dict(table)
+    if "model" not in settings:
+        kind = _choice("kind of hypothesis", settings.pop("kind"), HYPOTHESES)
+        return _made(kind, settings, f"hypothesis {name!r}")
+    if str(settings["model"]).startswith("river"):
+        raise SettingsError(
+            f"hypothesis {name!r}: a river model has no pickle-free state for a job"
+        )
+    return model_from({"kind": settings.pop("model"), **settings})
+
+
+def _choice(what: str, name: Any, choices: Mapping[str, Any]) -> Any:
+    if not isinstance(name, str) or name not in choices:
+        raise SettingsError(f"there is no {what} {name!r}; choose from {', '.join(choices)}")
+    return choices[name]
+
+
+def _made(kind: Any, settings: Mapping[str, Any], what: str) -> Any:
+    accepted = list(inspect.signature(kind.__init__).parameters)[1:]
+    for name in settings.keys() - accepted:
+        close = difflib.get_close_matches(name, accepted, 1)
+        guess = f" Did you mean {close[0]!r}?" if close else ""
+        raise SettingsError(f"{what} has no setting {name!r}, only {', '.join(accepted)}.{guess}")
+    try:
+        return kind(**settings)
+    except (TypeError, ValueError, AttributeError) as error:
+        raise SettingsError(f"bad setting for {what}: {error}") from None
+
+
+def with_types(model: Model, layout: Layout | None) -> Model:
+    """The model, told the types of the job's fields if it takes several."""
+    types = {name: kind for name, kind in (layout.types if layout else {}).items() if kind != "any"}
+    if not types or "types" not in model.settings():
+        return model
+    typed = type(model)(
+        **model.settings() | {"types": {**(model.settings()["types"] or {}), **types}}
+    )
+    typed.restore(model.export())
+    return typed

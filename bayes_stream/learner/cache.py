@@ -1,0 +1,46 @@
+"""A worker's live objects, by the stamp of the stored state that they stand for."""
+
+import secrets
+import threading
+from collections import OrderedDict
+from typing import Any
+
+DEFAULT_CACHE_BYTES = 768 << 20
+
+
+def new_stamp() -> int:
+    return secrets.randbits(62) + 1
+
+
+class Cache:
+    """An object is taken out before it is touched, and put back under a new stamp that is stored
+    in the same call. If that call's bundle fails, no state names the new stamp and the old one is
+    gone, so the retry rebuilds from what was stored."""
+
+    _ALWAYS_KEPT = 2  # a shard and one learner, however large
+
+    def __init__(self) -> None:
+        self._items: OrderedDict[int, tuple[Any, int]] = OrderedDict()
+        self._size = 0
+        self._lock = threading.Lock()
+
+    def take(self, stamp: int) -> Any:
+        with self._lock:
+            item, size = self._items.pop(stamp, (None, 0))
+            self._size -= size
+            return item
+
+    def put(self, stamp: int, item: Any, size: int, limit: int) -> None:
+        with self._lock:
+            self._items[stamp] = item, size
+            self._size += size
+            while self._size > limit and len(self._items) > self._ALWAYS_KEPT:
+                self._size -= self._items.popitem(last=False)[1][1]
+
+    def clear(self) -> None:
+        with self._lock:
+            self._items.clear()
+            self._size = 0
+
+
+CACHE = Cache()

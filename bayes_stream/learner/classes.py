@@ -1,0 +1,57 @@
+"""Labels to a model's classes."""
+
+from typing import Any
+
+from bayes_stream.features.fields import spelling
+from bayes_stream.formats.records import fold
+from bayes_stream.learner.parsing import RefusalError
+from bayes_stream.models.classifier import MAX_CLASSES
+from bayes_stream.models.stored import Model
+
+_ALIASES = {True: ("1", "1.0", "yes", "y"), False: ("0", "0.0", "no", "n")}
+
+
+def _forms(name: Any) -> list[str]:
+    return [fold(spelling(name)), *(_ALIASES[name] if type(name) is bool else ())]
+
+
+class Classes:
+    """Gives each label its column in the model's forecasts, whatever its case.
+
+    A new class takes the next column, as it will in the model, so it must be learnt next.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.values: list[Any] = []  # as the model knows them
+        self.names: list[str] = []  # as they are written
+        self._columns: dict[str, int] = {}
+        self._expected = {form: name for name in model.expected_classes for form in _forms(name)}
+        for value in model.classes_:
+            self._add(value)
+
+    def _add(self, value: Any) -> int:
+        column = len(self.values)
+        self.values.append(value)
+        self.names.append(spelling(value))
+        for form in _forms(value):
+            self._columns.setdefault(form, column)
+        self._columns.setdefault(self.names[-1], column)
+        return column
+
+    def find(self, label: str) -> int | None:
+        column = self._columns.get(label)
+        return self._columns.get(fold(label)) if column is None else column
+
+    def column_for(self, label: str) -> int:
+        if (column := self.find(label)) is not None:
+            return column
+        if len(self.values) >= MAX_CLASSES:
+            reason = f"the key has reached the limit of {MAX_CLASSES:,} classes"
+            raise RefusalError("too_many_classes", reason)
+        value = self._expected.get(fold(label), label)
+        try:
+            self._model.check(None, value)
+        except ValueError as error:
+            raise RefusalError("bad_value", str(error)) from None
+        return self._add(value)

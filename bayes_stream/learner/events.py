@@ -1,0 +1,80 @@
+"""What a learner is given, and the rules that it follows."""
+
+from typing import Any
+
+import msgspec
+
+from bayes_stream.models.stored import require
+
+# What an event asks for. `label` holds a rejection's code or the class to retire.
+RECORD, REJECT, RELEASE, RETIRE, DROP = range(5)
+FOREVER = 1 << 62  # in microseconds
+
+
+class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """A record, a label for one, or both."""
+
+    x: Any = None  # None for a label alone; empty if the fields were there but blank
+    label: str | float | None = None
+    id: str | None = None
+    time: int | None = None  # microseconds since 1970
+    place: int | str = 0  # within its batch's source, or in full once it has to wait
+    weight: float = 1.0
+    action: int = RECORD
+
+
+class Batch(msgspec.Struct, array_like=True, gc=False):
+    """Consecutive events of one key from one source."""
+
+    source: str
+    events: list[Event]
+
+
+class DropKey(msgspec.Struct, frozen=True):
+    """An element that removes a key's model and everything that it remembers."""
+
+    key: Any
+
+
+class RetireClass(msgspec.Struct, frozen=True):
+    """An element that makes a key's model forget a class."""
+
+    key: Any
+    label: Any
+
+
+class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """How each key treats its stream. Times are in seconds of event time; limits are per key."""
+
+    wait: float | None = None  # take events in time order, waiting this long for stragglers
+    max_age: float | None = None  # of a record that waits for its label, or the reverse
+    max_pending: int = 1_000_000  # of such records, and of such labels
+    max_pending_bytes: int = 256 << 20
+    max_remembered: int = 100_000  # learnt records, kept to know repeats and make corrections
+    max_remembered_bytes: int = 64 << 20
+    expire_after: float | None = None  # forget a key that has been idle this long
+    drift_delta: float = 0.002  # ADWIN's sensitivity: larger notices sooner, and errs more
+
+    def __post_init__(self) -> None:
+        for name, value in msgspec.structs.asdict(self).items():
+            require(value is None or 0 <= value < 1e12, name, value, "zero or more")
+        require(0 < self.drift_delta < 1, "drift_delta", self.drift_delta, "between 0 and 1")
+
+
+def micros(seconds: float | None) -> int:
+    return FOREVER if seconds is None else round(seconds * 1e6)
+
+
+def full_place(source: str, place: int | str) -> str:
+    return place if isinstance(place, str) else f"{source}:{place}" if source else ""
+
+
+def size_of(x: Any) -> int:
+    """Roughly the bytes that remembering a record takes."""
+    if type(x) is dict:
+        return 200 + sum(80 + len(value) if type(value) is str else 80 for value in x.values())
+    return 200 + (len(x) if type(x) is str else 0)
+
+
+encode_batches = msgspec.msgpack.Encoder().encode
+decode_batches = msgspec.msgpack.Decoder(list[Batch]).decode

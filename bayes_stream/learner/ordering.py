@@ -1,0 +1,67 @@
+"""Events in the order of their times."""
+
+import heapq
+from collections import Counter
+from typing import Any
+
+import msgspec
+
+from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros, size_of
+
+
+class Orderer:
+    """Holds each event until its key has seen one that is `wait` later, or is told to release it.
+
+    An event from before those already released is passed on at once and counted as late. One
+    with no time follows all that came before it.
+    """
+
+    def __init__(self, policy: Policy, counters: Counter[str]) -> None:
+        self._wait, self._policy, self._counters = micros(policy.wait), policy, counters
+        self._heap: list[tuple[int, int, Event]] = []
+        self._newest = self._released = -FOREVER
+        self._arrivals = self.nbytes = 0
+
+    def __len__(self) -> int:
+        return len(self._heap)
+
+    @property
+    def due(self) -> int | None:
+        return self._heap[0][0] if self._heap else None
+
+    def order(self, events: list[Event], source: str) -> list[Event]:
+        if self._wait == FOREVER:
+            return events
+        ready = []
+        for event in events:
+            time = self._newest if event.time is None else event.time
+            if time < self._released:
+                self._counters["late_events"] += 1
+                ready.append(event)
+                continue
+            event.place = full_place(source, event.place)
+            heapq.heappush(self._heap, (time, self._arrivals, event))
+            self._arrivals += 1
+            self.nbytes += size_of(event.x)
+            self._newest = max(self._newest, time)
+            ready += self.release(max(self._newest - self._wait, -FOREVER))
+        return ready
+
+    def release(self, until: int) -> list[Event]:
+        ready, policy = [], self._policy
+        while self._heap and (
+            self._heap[0][0] <= until
+            or len(self._heap) > policy.max_pending
+            or self.nbytes > policy.max_pending_bytes
+        ):
+            self._released, _, event = heapq.heappop(self._heap)
+            self.nbytes -= size_of(event.x)
+            ready.append(event)
+        return ready
+
+    def export(self) -> list[Any]:
+        return [sorted(self._heap), self._newest, self._released, self._arrivals, self.nbytes]
+
+    def restore(self, state: list[Any]) -> None:
+        heap, self._newest, self._released, self._arrivals, self.nbytes = state
+        self._heap = msgspec.convert(heap, list[tuple[int, int, Event]])

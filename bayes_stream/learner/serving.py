@@ -1,0 +1,104 @@
+"""Predictions from a checkpoint, which learn nothing."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from bayes_stream.formats.columns import NO_TIME, Predictions
+from bayes_stream.formats.saved import Saved
+from bayes_stream.formats.values import Conventions
+from bayes_stream.learner.events import REJECT, Event
+from bayes_stream.learner.learner import Learner, forecast_columns
+from bayes_stream.learner.origins import entries_in, recipe_of
+from bayes_stream.learner.parsing import NO_KEY, Layout, Parser
+from bayes_stream.learner.shard import Shard
+from bayes_stream.models.classifier import NaiveBayes
+from bayes_stream.models.stored import Model
+
+_MOST_LIVE = 10_000
+_MOST_REASONS = 10
+
+
+class Served:
+    """The models in a job's folder or checkpoint folder, by key.
+
+    Records are read as a local job read them, unless a `layout` is given.
+    """
+
+    def __init__(
+        self, path: Any, allow_imports: bool = False, layout: Layout | None = None
+    ) -> None:
+        saved = Saved(str(path)).required()
+        self._recipe, self._shard = recipe_of(saved, allow_imports), Shard(entries_in(saved))
+        stored = saved.manifest.job.get("layout") if saved.manifest else None
+        self.layout = layout or msgspec.convert(stored or {}, Layout)
+        self._parser = Parser(self.layout, self._recipe.model, require_keys=False)
+        self._live: dict[str, Learner] = {}
+
+    @property
+    def keys(self) -> list[str]:
+        return self._shard.keys
+
+    def learner(self, key: str) -> Learner:
+        if key not in self._live:
+            if len(self._live) >= _MOST_LIVE:
+                del self._live[next(iter(self._live))]
+            self._live[key] = self._shard.learner(key, self._recipe)
+        return self._live[key]
+
+    def model(self, key: str = NO_KEY) -> Model:
+        """A key's model. A job with one key does not need it named."""
+        return self.learner(self._known(key)).model
+
+    def _known(self, key: str) -> str:
+        keys = self._shard.logs
+        if key == NO_KEY and len(keys) == 1:
+            return next(iter(keys))
+        if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
+            raise ValueError(f"name a key, such as one of {[k for k in keys if k][:10]}")
+        if key not in keys and not self._shard.seed:
+            raise ValueError(f"there is no model for key {key!r}, only for {list(keys)[:10]}")
+        return key
+
+    def predict(
+        self,
+        records: Sequence[Any],
+        key: str | None = None,
+        top: int = 10,
+        explain: bool = False,
+        conventions: Conventions | None = None,
+    ) -> list[dict[str, Any]]:
+        """A prediction for each record, or else `{"error": reason}`. `key` overrides their own."""
+        results: list[dict[str, Any]] = [{}] * len(records)
+        by_key: dict[str, dict[int, Event]] = defaultdict(dict)
+        for index, record in enumerate(records):
+            own, event = self._parser.parse(record, conventions or Conventions())
+            try:
+                if event.action == REJECT or event.x is None:
+                    raise ValueError(event.x[1] if event.x else "the record has no features")
+                by_key[self._known(own if key is None else key)][index] = event
+            except ValueError as error:
+                results[index] = {"error": str(error)}
+        for name, events in by_key.items():
+            for index, row in zip(events, self._rows(name, list(events.values()), top, explain)):
+                results[index] = row
+        return results
+
+    def _rows(self, key: str, events: list[Event], top: int, explain: bool) -> list[dict[str, Any]]:
+        learner, count = self.learner(key), len(events)
+        model = learner.model
+        forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
+        columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top) | {
+            "id": [event.id for event in events],
+            "time": np.array([NO_TIME if event.time is None else event.time for event in events]),
+            "key": [key] * count,
+            "learned": np.full(count, learner.counters["learned"]),
+        }
+        rows = list(Predictions(columns).rows())
+        if explain and isinstance(model, NaiveBayes):  # other models' rows hold their posterior
+            for row, event in zip(rows, events):
+                row["explanation"] = dict(list(model.explain_one(event.x).items())[:_MOST_REASONS])
+        return rows

@@ -1,0 +1,108 @@
+"""The interface that models of a numeric label share."""
+
+import abc
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from river import base
+
+from bayes_stream.compiled import Array
+from bayes_stream.features.fields import MAX_NUMBER, checked_number
+from bayes_stream.models.stored import Model, checked_weight, require, steps_of
+
+MEAN, STDDEV, LOG_DENSITY = range(3)  # the columns of a numeric forecast
+
+
+class Predictive(NamedTuple):
+    mean: float
+    stddev: float  # infinite while the records so far say too little
+
+
+def numbers(values: Sequence[Any], name: str, most: float = MAX_NUMBER) -> Array:
+    """Values that must be finite numbers, as an array."""
+    if not set(map(type, values)) <= {float, np.float64}:
+        return np.array([checked_number(name, value, -most, most) for value in values], float)
+    array = np.array(values, float)
+    for bad in array[~(np.abs(array) <= most)].tolist():
+        checked_number(name, bad, -most, most)
+    return array
+
+
+def targets(ys: Sequence[Any], weights: Sequence[float]) -> Array:
+    """The labels that are to be learnt, and NaN for the others."""
+    if all(weights):
+        return numbers(ys, "label")
+    known = numbers([y if weight else 0.0 for y, weight in zip(ys, weights)], "label")
+    return np.where(weights, known, np.nan)
+
+
+def single_numbers(xs: Sequence[Any], field: str | None) -> Array:
+    """The x of each record, which is a number, or a dict with that one field."""
+    values = [_only_value(x, field) if isinstance(x, dict | Mapping) else x for x in xs]
+    return numbers(values, field or "x")
+
+
+def _only_value(record: Mapping[Any, Any], field: str | None) -> Any:
+    if field is not None:
+        return record.get(field)
+    if len(record) != 1:
+        raise ValueError(
+            f"a curve needs one x, but the record has the fields {list(record)!r:.200};"
+            " name the one to use with `field`"
+        )
+    (value,) = record.values()
+    return value
+
+
+class Regressor(Model, base.Regressor):
+    def learn_one(self, x: Any, y: float, w: float = 1.0) -> None:
+        self.step_many([x], [y], [checked_weight(w)])
+
+    def predict_one(self, x: Any, **kwargs: Any) -> float:
+        return self.predict_distribution_one(x).mean
+
+    def predict_distribution_one(self, x: Any) -> Predictive:
+        """The mean and standard deviation of the next y at x, noise included."""
+        return Predictive(*self.step_many([x], [None], [0.0]).values[0, :LOG_DENSITY].tolist())
+
+    def predict_learn_many(
+        self,
+        xs: Iterable[Any],
+        ys: Iterable[Any] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> Array:
+        """A mean and a standard deviation for each record, from exactly the labels before it."""
+        return self.step_many(*steps_of(xs, ys, weights)).values[:, :LOG_DENSITY]
+
+
+class StudentRegressor(Regressor):
+    """A regressor whose predictive distribution is a mixture of Student's t distributions."""
+
+    @abc.abstractmethod
+    def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
+        """The components' weights, centres and squared scales, and their degrees of freedom."""
+
+    def predict_interval_one(self, x: Any, level: float = 0.95) -> tuple[float, float]:
+        """The central interval that holds the next y at x with this probability."""
+        from scipy import optimize, special  # slow to import, and jobs do not need them
+
+        require(0 < level < 1, "level", level, "between 0 and 1")
+        weights, centres, spreads, freedom = self._mixture(x)
+        used = weights > 1e-15
+        weights, centres, scales = weights[used], centres[used], np.sqrt(spreads[used])
+        if not (freedom > 0 and used.any() and np.all((scales > 0) & (scales < np.inf))):
+            return -math.inf, math.inf
+
+        def quantile(share: float) -> float:
+            def excess(y: float) -> float:
+                return weights @ special.stdtr(freedom, (y - centres) / scales) - share
+
+            ends = centres + scales * special.stdtrit(freedom, share)
+            low, high = float(ends.min()), float(ends.max())
+            if not excess(low) < 0 < excess(high):
+                return float(weights @ ends)
+            return optimize.brentq(excess, low, high, xtol=scales.min() * 1e-12)
+
+        return quantile((1 - level) / 2), quantile((1 + level) / 2)

@@ -1,0 +1,1 @@
+"""Reports to Prometheus and to an HTML page."""

@@ -1,0 +1,77 @@
+"""One self-contained HTML page about a job."""
+
+from collections.abc import Iterator
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.scoring import ClassScores
+from bayes_stream.learner.serving import Served
+from bayes_stream.models.classifier import NaiveBayes
+from bayes_stream.monitoring import charts, reports
+from bayes_stream.monitoring.reports import Report
+
+MOST_KEYS = 12
+_MOST_DRIFT = 50
+_WIDE = 10.5, 3.0
+
+
+def _charts(
+    learner: Learner, history: list[Report]
+) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:
+    last, names = history[-1], learner.names
+    if isinstance(learner.scores, ClassScores):
+        yield "Accuracy", charts.accuracy, _WIDE, (history,)
+        if last["scored"]:
+            rows = min(len(names), 100)
+            side = min(max(3.6, 2.5 + 0.13 * rows), 10.5)
+            matrix = learner.scores.confusion(len(names))
+            yield "Confusion", charts.confusion, (side, side), (matrix, names)
+            yield "Calibration", charts.calibration, (3.6, 3.6), (learner.scores.bins[0],)
+            size = 10.5, 1 + 0.125 * rows
+            yield "When each class was seen", charts.class_activity, size, (history, names)
+    elif last["mean_absolute_error"] is not None:
+        yield "Error", charts.error, _WIDE, (history,)
+        fields = {tuple(x) if isinstance(x, dict) else () for x, _ in learner.recent}
+        if len(fields) == 1 and len(only := fields.pop()) == 1:
+            if all(isinstance(x[only[0]], float) for x, _ in learner.recent):
+                yield "Fitted curve", charts.curve, _WIDE, (learner, only[0])
+    if last["posterior"]:
+        yield "Hypotheses", charts.posterior, _WIDE, (history,)
+
+
+def _section(learner: Learner, report: Report, history: list[Report]) -> dict[str, Any]:
+    model, drift = learner.model, [event for past in history for event in past["drift"]]
+    words = model.top_words(8) if isinstance(model, NaiveBayes) else {}
+    return {
+        "report": report,
+        "charts": [
+            (title, Markup(charts.svg(draw, size, *arguments)))  # Matplotlib escapes its text
+            for title, draw, size, arguments in _charts(learner, history)
+        ],
+        "keywords": {str(name): found for name, found in words.items()},
+        "alarms": [event for event in drift if event["alarm"]][::-1][:_MOST_DRIFT],
+    }
+
+
+def _figure(value: float | None, form: str = ".3g") -> str:
+    return "–" if value is None else format(value, form)
+
+
+def render(folder: str, key: str | None = None, allow_imports: bool = False) -> str:
+    """A page about one key, or the busiest few."""
+    served = Served(folder, allow_imports)
+    latest = {name: report for name, report in reports.latest(folder).items() if report["events"]}
+    if key is not None and key not in latest:
+        raise ValueError(f"there is no key {key!r}, only {list(latest)[:10]}")
+    busiest = sorted(latest, key=lambda name: -latest[name]["records"])
+    shown = [key] if key is not None else busiest[:MOST_KEYS]
+    histories = reports.histories(folder, shown)
+    sections = [_section(served.learner(name), latest[name], histories[name]) for name in shown]
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters["figure"] = _figure
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(sections=sections, keys=len(latest))

@@ -1,0 +1,81 @@
+"""Running jobs in tests."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import closing
+from pathlib import Path
+
+import fastavro
+
+from bayes_stream.job.local import LocalJob
+from bayes_stream.learner.cache import CACHE
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "bayes_stream"]
+MULTINOMIAL = {"kind": "multinomial"}
+
+
+def lines_of(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def write(path, records):
+    path.write_text(lines_of(records))
+    return path
+
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def run(out, *inputs, start_from=None, **settings):
+    """As a new process would: nothing is left in the cache."""
+    CACHE.clear()
+    with closing(LocalJob(str(out), settings, start_from and str(start_from))) as job:
+        return job.run(list(map(str, inputs)))
+
+
+def rows(folder):
+    found = []
+    for path in sorted(Path(folder).glob("*.avro")):
+        with open(path, "rb") as file:
+            found += fastavro.reader(file)
+    return found
+
+
+def predictions(out):
+    return in_order(rows(Path(out) / "predictions"))
+
+
+def in_order(found):
+    return sorted(found, key=lambda row: (row["key"], row["sequence"]))
+
+
+def plain_loop(model, events):
+    """The probabilities that the library gives each record, by id."""
+    models, said = {}, {}
+    for event in events:
+        own = models.setdefault(event.get("key"), model.fresh())
+        said[event["id"]] = own.predict_proba_one(event["text"])
+        own.learn_one(event["text"], event["label"])
+    return said
+
+
+def cli(*arguments, status=0, **options):
+    command = [*COMMAND, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=ROOT, **options)
+    assert done.returncode == status, done.stderr
+    assert "Traceback" not in done.stderr
+    return done
+
+
+def eventually(condition, seconds=90):
+    """The first true result of a condition that another process or thread will bring about."""
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.05)
+    return result

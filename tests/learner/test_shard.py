@@ -1,0 +1,73 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import bayes_stream as bs
+from tests import streams
+from tests.jobs import in_order
+from tests.learners import Driver
+
+
+def unruly(numeric):
+    """Two keys; labels late, early, wrong and repeated; times out of order; a change halfway."""
+    rng, stream = np.random.default_rng(0), []
+    for n, event in enumerate(streams.events(2600, keys=2)):
+        name, content = event["label"], {"text": event["text"]}
+        if n > 2000:
+            name, content = f"c{rng.integers(3)}", {"text": event["text"].replace("w", "new")}
+        if numeric:
+            name, content = n % 7 + rng.normal() * (1 + 9 * (n > 2000)), {"x": n % 7}
+        head = {"id": n, "key": event["key"], "time": n + int(rng.integers(30))}
+        stream.append((n, head | content | ({"label": name} if n % 3 == 0 else {})))
+        stream.append((n + rng.integers(-20, 90), head | {"label": name}))
+        if n % 40 == 0:
+            stream.append((n + 100, head | {"label": 1}))
+    return [event for _, event in sorted(stream, key=lambda pair: pair[0])]
+
+
+def outcome(driver):
+    scheduled = [
+        r | {"written_at": 0, "state_bytes": 0, "drift": 0}
+        for r in driver.out.reports
+        if r["scheduled"]
+    ]
+    return (
+        in_order(driver.predictions),
+        sorted(scheduled, key=lambda report: (report["key"], report["events"])),
+        sorted(map(str, driver.drift)),
+        sorted(row["raw"] for row in driver.out.rejected),
+        [driver.learner(key).to_bytes() for key in ("k0", "k1")],
+    )
+
+
+@pytest.mark.parametrize("policy", [{}, {"wait": 20, "max_age": 70, "max_remembered": 40}])
+@pytest.mark.parametrize(
+    "model", [bs.AutoNB(), bs.BernoulliNB(), bs.PolynomialPosterior()], ids=str
+)
+@settings(max_examples=3)
+@given(cuts=st.lists(st.integers(0, 5000), min_size=3, max_size=8))
+def test_nothing_depends_on_blocks_or_restarts(model, policy, cuts):
+    stream, cuts = unruly(not model.classifies), [0, *sorted(cuts), None]
+    unbroken, broken = Driver(model, **policy).feed(*stream).finish(), Driver(model, **policy)
+    for start, stop in zip(cuts, cuts[1:]):
+        broken.feed(*stream[start:stop]).restart()
+    assert unbroken.drift
+    assert outcome(broken.finish()) == outcome(unbroken)
+
+
+def test_a_small_block_writes_in_proportion_to_itself():
+    events = streams.events(6000, vocabulary=20_000, length=40)
+    driver = Driver(max_remembered=0).feed(*events[:3000])
+    model_size, driver.log = len(driver.log[0].data), []
+    for event in events[3000:]:
+        driver.feed(event)
+    written = sum(len(entry.data) for entry in driver.log)
+    assert any(entry.kind == "snapshot" for entry in driver.log)
+    assert written / 3000 < 600 < model_size / 50
+
+
+def test_a_block_touches_only_its_keys():
+    driver = Driver().feed(*streams.events(300, keys=100))
+    driver.log = []
+    assert [entry.key for entry in driver.feed({"key": "k7", "text": "w1"}).log] == ["k7"]

@@ -1,0 +1,49 @@
+"""Driving a shard of learners without Beam."""
+
+import bayes_stream as bs
+from bayes_stream.learner.cache import CACHE
+from bayes_stream.learner.events import FOREVER, Policy
+from bayes_stream.learner.learner import Output
+from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.shard import Recipe, Shard
+
+
+class Driver:
+    def __init__(self, model=None, layout=None, **policy):
+        self.recipe = Recipe(model or bs.MultinomialNB(), Policy(**policy))
+        self.parser = Parser(layout or Layout(), self.recipe.model)
+        self.shard, self.out, self.log = Shard(), Output(top=0), []
+
+    def feed(self, *records):
+        for record in records:
+            self.parser.add(record)
+        self.log += self.shard.apply(self.parser.take(), self.recipe, self.out)
+        return self
+
+    def finish(self):
+        self.log += self.shard.release(FOREVER, self.recipe, self.out)
+        return self
+
+    def restart(self):
+        CACHE.clear()
+        self.shard = Shard(self.log)
+        return self
+
+    def learner(self, key=""):
+        return self.shard.learner(key, self.recipe)
+
+    @property
+    def predictions(self):
+        return [row for block in self.out.predictions for row in block.rows()]
+
+    @property
+    def codes(self):
+        return [row["code"] for row in self.out.rejected]
+
+    @property
+    def report(self):
+        return self.out.reports[-1]
+
+    @property
+    def drift(self):
+        return [event for report in self.out.reports for event in report["drift"]]
