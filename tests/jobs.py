@@ -1,10 +1,11 @@
 """Running jobs in tests."""
 
 import json
+import socket
 import subprocess
 import sys
 import time
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import fastavro
@@ -70,6 +71,21 @@ def cli(*arguments, status=0, **options):
     assert done.returncode == status, done.stderr
     assert "Traceback" not in done.stderr
     return done
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+@contextmanager
+def running(*command, **options):
+    """A process that is killed, without warning, when the block ends."""
+    with subprocess.Popen(list(map(str, command)), **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
 
 
 def eventually(condition, seconds=90):

@@ -30,7 +30,7 @@ from bayes_stream.learner.shard import Recipe, Shard
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
 _PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
-_WINDOW_END = GlobalWindow().max_timestamp().micros
+_WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
 
 

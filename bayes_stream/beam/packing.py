@@ -9,6 +9,7 @@ import msgspec
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
+from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import RECORD, size_of
 from bayes_stream.learner.parsing import Layout, Parser
 from bayes_stream.learner.shard import Recipe, shard_of
@@ -27,7 +28,8 @@ class Placed(NamedTuple):
     record: Any
     source: str
     place: int
-    raw: str | None = None
+    raw: str | None
+    conventions: Conventions
 
 
 encode_block = msgspec.msgpack.Encoder().encode

@@ -139,7 +139,8 @@ def run(
             raise typer.BadParameter("on a cluster, serve metrics with `bayes-stream exporter`")
         for name in signal.SIGINT, signal.SIGTERM:
             signal.signal(name, signal.SIG_DFL)
-        terminal.say(submit(inputs, out, given, start_from, publish, _beam_options))
+        result = submit(inputs, out, given, start_from, publish, _beam_options)
+        terminal.say(f"The job is {result.state}. Its output is in {out}.")
     else:
         metrics = None if metrics_port is None else (metrics_port, metrics_host)
         _run_here(inputs, out, (given, start_from, publish), follow, metrics, stop)

@@ -135,7 +135,9 @@ def _parse_time(text: str, day_first: bool | None) -> datetime | float | None:
     try:
         # Whatever the text leaves out comes from the default, so two defaults expose it.
         first, second = (
-            parser.parse(text[:80], default, dayfirst=bool(found and day_first), tzinfos=_zone)
+            parser.parse(
+                text[:80], default=default, dayfirst=bool(found and day_first), tzinfos=_zone
+            )
             for default in (datetime(2000, 1, 1), datetime(2004, 1, 1))
         )
     except (ValueError, OverflowError) as error:

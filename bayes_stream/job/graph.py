@@ -54,5 +54,10 @@ def run_slice(
     result = learn(pipeline | beam.Impulse() | read, Learn(recipe, 1, top, durability))
     write_results(result, folder, publish)
     _ = result.checkpoints | beam.Map(_give_change, caller)
-    pipeline.run().wait_until_finish()
+    try:
+        pipeline.run().wait_until_finish()
+    except RuntimeError as error:  # Beam's wrapping would hide a plain cause, such as a full disk
+        if isinstance(cause := error.__cause__ or error.__context__, OSError | ValueError):
+            raise cause from None
+        raise
     return _handed.pop(caller)

@@ -15,6 +15,11 @@ from bayes_stream.learner.parsing import ROLES, Layout
 _FILES = "files"
 
 
+def likely_names(fields: Layout) -> set[str]:
+    """Those that would mark a row as the header."""
+    return {*map(fold, [getattr(fields, role) or role for role in ROLES] + (fields.features or []))}
+
+
 def _is_stream(name: str) -> bool:
     return name == "-" or (os.path.exists(name) and stat.S_ISFIFO(os.stat(name).st_mode))
 
@@ -32,8 +37,7 @@ class Inputs:
         positions: Mapping[str, Any] | None = None,
     ) -> None:
         self._positions, self._follow = dict(positions or {}), follow
-        named = [getattr(fields, role) or role for role in ROLES] + (fields.features or [])
-        wanted = set(map(fold, named))
+        wanted = likely_names(fields)
         patterns = [name for name in names if not is_topic(name) and not _is_stream(name)]
         self._files = Files(patterns, reading, wanted, follow, out, self._positions.get(_FILES))
         self._streams = [Stream(name, reading, wanted) for name in names if _is_stream(name)]
@@ -43,8 +47,8 @@ class Inputs:
                 raise InputError(
                     f"{topic.url} needs a runner, such as `-- --runner=DataflowRunner`"
                 )
-            name = f"kafka:{topic.name}"  # brokers change their addresses
-            self._topics[name] = Kafka(topic, reading, follow, self._positions.get(name))
+            stored = self._positions.get(topic.place)
+            self._topics[topic.place] = Kafka(topic, reading, follow, stored)
         self._ahead: list[Chunk] = []
         self._follows_files = follow and bool(patterns)
         self.total_bytes = sum(map(os.path.getsize, self._files.paths)) if not follow else 0

@@ -22,8 +22,8 @@ from bayes_stream.job.folder import Folder
 from bayes_stream.job.graph import run_slice
 from bayes_stream.job.inference import infer_layout
 from bayes_stream.job.inputs import Inputs
-from bayes_stream.job.plan import make_plan
-from bayes_stream.job.topics import Topic
+from bayes_stream.job.plan import make_plan, offsets_learnt
+from bayes_stream.job.topics import Topic, is_topic
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.origins import carried_over, entries_in
@@ -104,7 +104,9 @@ class LocalJob:
         """Until the inputs end or `stop` is set. `tell` hears of each commit."""
         stop = stop or threading.Event()
         job, out = self._plan.job, str(self._folder.path)
-        inputs = Inputs(names, job.input, job.fields, follow, out, self._base.positions)
+        topics = [Topic.parse(name) for name in names if is_topic(name)]
+        positions = offsets_learnt(self._plan.start, topics) | self._base.positions
+        inputs = Inputs(names, job.input, job.fields, follow, out, positions)
         with closing(inputs), ThreadPoolExecutor(1) as reader:
             ahead: Future[_Slice] | None = None
             size, busy_at = _FIRST_SLICE_BYTES, time.monotonic()

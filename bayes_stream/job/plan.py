@@ -1,12 +1,15 @@
 """Settling what a job is, from what was asked and what its folders already hold."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
 
 from bayes_stream.formats import storage
 from bayes_stream.formats.saved import Saved
+from bayes_stream.formats.state import StateError
+from bayes_stream.job import launches
+from bayes_stream.job.topics import Topic
 from bayes_stream.job.settings import Job, job_from, merged, model_from, with_types
 from bayes_stream.learner.origins import require_same
 from bayes_stream.learner.parsing import Layout
@@ -59,6 +62,24 @@ def make_plan(
     if model:
         require_same(_comparable(earlier), _comparable(model.description()), where)
     return Plan(job, build(earlier, job.allow_imports or model is not None), start)
+
+
+def offsets_learnt(start: Saved | None, topics: Sequence[Topic]) -> dict[str, dict[str, int]]:
+    """How far into each of these Kafka topics the checkpoint to start from has got."""
+    if not start:
+        return {}
+    if start.manifest:
+        return {t.place: start.manifest.positions.get(t.place, {}) for t in topics}
+    launch = launches.read(start.folder)
+    for topic in topics:
+        unbounded = topic.scheme == "kafka" and "auto.offset.reset" not in topic.options
+        if launch and topic.place in launch.topics and unbounded:
+            raise StateError(
+                f"the job in {start.folder} read {topic.url} too, and only its runner knows how"
+                " far, so this one would learn the topic twice. Restore that job from a savepoint,"
+                " or add ?auto.offset.reset=latest to read only what is new."
+            )
+    return {}
 
 
 def _comparable(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,6 +39,11 @@ class Topic(NamedTuple):
         return f"{self.scheme}://{self.host}/{self.name}"
 
     @property
+    def place(self) -> str:
+        """Its name in a checkpoint, which leaves out the brokers: they change their addresses."""
+        return f"{self.scheme}:{self.name}"
+
+    @property
     def client_settings(self) -> dict[str, Any]:
         return {"bootstrap.servers": self.host, **self.options}
 
@@ -93,12 +98,16 @@ class Kafka:
             for number in found.partitions.keys() - self._partitions:
                 partition = kafka.TopicPartition(name, number)
                 first, end = self._consumer.get_watermark_offsets(partition, _PATIENCE)
-                partition.offset = self._offsets.get(number, first)
+                reset = self._topic.options.get("auto.offset.reset")
+                start = end if reset == "latest" else first
+                partition.offset = self._offsets.setdefault(number, start)
+                if reset and not first <= partition.offset <= end:
+                    partition.offset = start
                 if not first <= partition.offset <= end:
                     raise InputError(
                         f"{self._topic.url} partition {number} holds offsets {first} to {end}, but"
                         f" this job is at {partition.offset}: records expired unread, or the topic"
-                        " was made anew. Use a new --out folder with --start-from this one."
+                        " was made anew. To go on regardless, add ?auto.offset.reset=earliest."
                     )
                 if partition.offset < end:
                     self._ends[number] = end

@@ -124,10 +124,9 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     jobs.run(tmp_path / "whole", source)
     for _ in range(4):
         before = len(jobs.predictions(out))
-        with subprocess.Popen([*jobs.COMMAND, "run", source, "--out", out, "--slice", "50"]) as job:
+        with jobs.running(*jobs.COMMAND, "run", source, "--out", out, "--slice", 50):
             eventually(lambda before=before: len(jobs.predictions(out)) > before)
             time.sleep(rng.uniform(0, 0.2))
-            job.kill()
     assert jobs.run(out, source).read > 0
     assert jobs.predictions(out) == jobs.predictions(tmp_path / "whole")
     assert (

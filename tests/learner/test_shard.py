@@ -27,11 +27,9 @@ def unruly(numeric):
 
 
 def outcome(driver):
-    scheduled = [
-        r | {"written_at": 0, "state_bytes": 0, "drift": 0}
-        for r in driver.out.reports
-        if r["scheduled"]
-    ]
+    # These show the moment of writing, or the events that had been read by then.
+    blank = dict.fromkeys(["written_at", "state_bytes", "held_events", "late_events", "drift"])
+    scheduled = [report | blank for report in driver.out.reports if report["scheduled"]]
     return (
         in_order(driver.predictions),
         sorted(scheduled, key=lambda report: (report["key"], report["events"])),

@@ -1,0 +1,28 @@
+"""Use every kernel once, so that an image's workers start without compiling."""
+
+import bayes_stream as bs
+from bayes_stream.formats.columns import Predictions
+from bayes_stream.learner.cache import CACHE
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.learner import Output
+from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.shard import Recipe, Shard
+
+TEXTS = [{"id": n, "text": f"wörd {n} of many", "label": n % 3} for n in range(400)]
+POINTS = [{"x": n, "label": n % 7} for n in range(400)]
+
+for model, records in (
+    (bs.AutoNB(max_words=50), TEXTS),
+    (bs.BernoulliNB(max_words=50), TEXTS),
+    (bs.MultinomialNB(pseudo_counts={"0": {"of": 1}}), TEXTS),
+    (bs.BayesianRegression(), POINTS),
+    (bs.HypothesisPosterior({"curve": bs.PolynomialPosterior()}), POINTS),
+):
+    shard, parser, recipe = Shard(), Parser(Layout(), model), Recipe(model, Policy())
+    for half in records[:300], records[300:]:
+        for record in half:
+            parser.add(record)
+        shard.apply(parser.take(), recipe, out := Output())
+        Predictions.joined(out.predictions).to_avro()
+        CACHE.clear()
+bs.tokenize("the drift watch uses this")

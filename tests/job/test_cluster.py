@@ -1,0 +1,50 @@
+"""Submitting, on the runner that needs no cluster. tests/cluster has the real ones."""
+
+import os
+
+import pytest
+
+import bayes_stream as bs
+from bayes_stream.formats.state import StateError
+from bayes_stream.job.cluster import runner_options, submit
+from tests import jobs, streams
+
+EVENTS = streams.events(90, keys=3)
+FLINK = ["--runner=FlinkRunner", "--flink_master=127.0.0.1:1"]
+
+
+@pytest.fixture
+def ran(tmp_path):
+    jobs.run(tmp_path / "local", jobs.write(tmp_path / "a.jsonl", EVENTS[:40]))
+    source = str(jobs.write(tmp_path / "b.jsonl", EVENTS[40:]))
+    submit(
+        [source], str(tmp_path / "out"), {}, str(tmp_path / "local"), None, ["--runner=FnApiRunner"]
+    )
+    return tmp_path / "out"
+
+
+def test_a_cluster_job_goes_on_from_a_local_one(ran, tmp_path):
+    rows = jobs.predictions(tmp_path / "local") + jobs.predictions(ran)
+    assert {row["id"]: row["probabilities"] for row in rows} == jobs.plain_loop(bs.AutoNB(), EVENTS)
+
+
+def test_a_restart_that_would_lose_or_repeat_is_refused(ran, tmp_path):
+    (savepoint := tmp_path / "savepoint").mkdir()
+    (savepoint / "_metadata").touch()
+    os.utime(savepoint / "_metadata", (0, 0))
+    for out, given, options, cause in (
+        (ran, {}, FLINK, "learn its input twice"),
+        (tmp_path / "new", {}, [*FLINK, "--savepoint_path=s"], "does not hold the job"),
+        (ran, {}, ["--runner=FlinkRunner", "--savepoint_path", "s"], "embedded Flink ignores"),
+        (ran, {}, [*FLINK, f"--savepoint_path=file:{savepoint}"], "stopped after"),
+        (ran, {"shards": 3}, [*FLINK, "--savepoint_path=s"], "shards was 128"),
+        (tmp_path / "local", {}, FLINK, "local job's"),
+    ):
+        with pytest.raises(StateError, match=cause):
+            submit(["kafka://127.0.0.1:1/topic"], str(out), given, None, None, options)
+
+
+def test_flink_checkpoints_unless_told_otherwise():
+    assert "--checkpointing_interval=10000" in runner_options(FLINK, True)._flags
+    given = runner_options([*FLINK, "--checkpointing_interval", "5"], True)._flags
+    assert "--checkpointing_interval=10000" not in given
