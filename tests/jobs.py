@@ -59,7 +59,8 @@ def plain_loop(model, events):
     """The probabilities that the library gives each record, by id."""
     models, said = {}, {}
     for event in events:
-        own = models.setdefault(event.get("key"), model.fresh())
+        key = event.get("key")
+        own = models[key] = models.get(key) or model.fresh()
         said[event["id"]] = own.predict_proba_one(event["text"])
         own.learn_one(event["text"], event["label"])
     return said

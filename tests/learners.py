@@ -1,7 +1,7 @@
 """Driving a shard of learners without Beam."""
 
 import bayes_stream as bs
-from bayes_stream.learner.cache import CACHE
+from bayes_stream.learner.cache import CACHE, DEFAULT_CACHE_BYTES
 from bayes_stream.learner.events import FOREVER, Policy
 from bayes_stream.learner.learner import Output
 from bayes_stream.learner.parsing import Layout, Parser
@@ -9,8 +9,8 @@ from bayes_stream.learner.shard import Recipe, Shard
 
 
 class Driver:
-    def __init__(self, model=None, layout=None, **policy):
-        self.recipe = Recipe(model or bs.MultinomialNB(), Policy(**policy))
+    def __init__(self, model=None, layout=None, cache_bytes=DEFAULT_CACHE_BYTES, **policy):
+        self.recipe = Recipe(model or bs.MultinomialNB(), Policy(**policy), cache_bytes)
         self.parser = Parser(layout or Layout(), self.recipe.model)
         self.shard, self.out, self.log = Shard(), Output(top=0), []
 

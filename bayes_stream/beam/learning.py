@@ -118,7 +118,7 @@ class Learn(beam.DoFn):
     ) -> Iterator[Any]:
         head, recipe, out = self._read(stamp), self._recipe, Output(self._top)
         shard = CACHE.take(head.stamp) or self._load(number, head, log)
-        entries = shard.apply(block.batches, recipe, out)
+        entries = shard.apply(block.batches, recipe, out, block.fold_at)
         if block.release is not None:
             entries += shard.release(block.release, recipe, out)
         if whole := shard.take_rewrite():

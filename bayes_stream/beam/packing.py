@@ -12,7 +12,7 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP
 from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import RECORD, size_of
 from bayes_stream.learner.parsing import Layout, Parser
-from bayes_stream.learner.shard import Recipe, shard_of
+from bayes_stream.learner.shard import FOLD_AT, Recipe, shard_of
 
 _BLOCK_BYTES = 32 << 20
 
@@ -20,6 +20,7 @@ _BLOCK_BYTES = 32 << 20
 class Block(msgspec.Struct, array_like=True):
     batches: dict[str, bytes]
     release: int | None = None  # afterwards, let the events up to this time have their turn
+    fold_at: float = FOLD_AT
 
 
 class Placed(NamedTuple):

@@ -91,7 +91,7 @@ class PredictAndLearn(beam.PTransform):
         self._checkpoint = checkpoint and str(checkpoint)
         self._start_from = start_from and str(start_from)
 
-    def expand(self, events: Any) -> Result:
+    def expand(self, events: Any) -> Any:  # a Result, which Beam would warn of as a type hint
         self._check_durability(events)
         launch = time.time_ns() // 1000
         durability = Durability(self._checkpoint, self._start_from, self._every, launch)

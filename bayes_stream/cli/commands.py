@@ -343,6 +343,7 @@ def main() -> None:
     if arguments[:1] == ["run"] and not _beam_options:
         gc.disable()  # importing Beam makes much, and no garbage
         gc.set_threshold(50_000, 20, 100)
+        sys.setswitchinterval(1e-4)  # so that the reader works while kernels run, and not instead
     if not _beam_options:  # Beam would log each failure, which we report ourselves
         logging.getLogger().addHandler(logging.NullHandler())
     ours = logging.getLogger("bayes_stream")

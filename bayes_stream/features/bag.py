@@ -25,6 +25,7 @@ LONGEST_WORD = 128  # bytes; the rest is ignored
 ALL_PAIRS = 1 << 40
 # Hashes are never stored, so each process can draw a seed that no crafted text can aim at.
 SEED = secrets.randbits(62)
+_EMPTY = 0xFFFFFFFF
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 _BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
 
@@ -82,18 +83,19 @@ def _add(
     """Count `bag.text[start:end]` as a feature, and return how many distinct ones there are."""
     length = min(end - start, LONGEST_WORD)
     hashed = hash_of(bag.text, start, length, field, bag.seed)
-    slot = hashed & np.uint64(mask)
-    while bag.seen[slot]:
-        feature = bag.features[np.uint64(bag.seen[slot] - 1)]
-        if feature.hash == hashed:
-            feature.value += value
-            return count
+    slot, features = hashed & np.uint64(mask), bag.features
+    # Whether a word is a repeat cannot be predicted, so nothing branches on that. It is written
+    # to the next free place either way, and an empty slot is read as pointing there.
+    new = features[np.uint64(count)]
+    new.hash, new.value, new.row = hashed, 0.0, -1
+    new.start, new.length, new.kind, new.field = start, length, kind, field
+    place = min(bag.seen[slot], np.uint32(count))
+    while features[place].hash != hashed:
         slot = (slot + np.uint64(1)) & np.uint64(mask)
-    feature = bag.features[np.uint64(count)]
-    feature.hash, feature.value, feature.row = hashed, value, -1
-    feature.start, feature.length, feature.kind, feature.field = start, length, kind, field
-    bag.seen[slot] = count + 1
-    return count + 1
+        place = min(bag.seen[slot], np.uint32(count))
+    features[place].value += value
+    bag.seen[slot] = place
+    return count + (place == count)
 
 
 @inlined
@@ -131,7 +133,7 @@ def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: 
     while mask < (parts[stop - 1].end - at) * 3 // 2 + 4 * (stop - first):
         mask += mask + 1
     for slot in range(mask + 1):
-        bag.seen[slot] = 0
+        bag.seen[slot] = _EMPTY
     count = size = np.int64(0)
     for part in parts[first:stop]:
         field, start = np.int64(part.field), size

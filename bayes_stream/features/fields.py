@@ -1,15 +1,15 @@
 """Records to typed fields, packed into the flat arrays that kernels read."""
 
 import hashlib
+import struct
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from itertools import accumulate
 from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.words import folded
+from bayes_stream.features.words import all_folded, folded
 
 Record = str | Mapping[Any, Any]
 
@@ -27,7 +27,12 @@ _SPACES_IN_TEXT = 4
 PART = np.dtype(
     [("end", "i8"), ("value", "f8"), ("kind", "i4"), ("field", "i4"), ("partner", "i8")]
 )
+_pack_part = struct.Struct("=qdiiq").pack
 NO_PARTNER = -1
+_Part = tuple[tuple[str, int], int, bytes, float]
+_THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
+_BOOLEANS, _FLOATS = (bool, np.bool_), (float, np.floating)
+_NUMBERS = (float, int, Real, np.bool_)
 
 
 class Field(NamedTuple):
@@ -40,7 +45,7 @@ class Packed(NamedTuple):
 
     data: bytes
     parts: Array
-    ends: Sequence[int]  # of each record, in parts
+    ends: Any  # of each record, in parts
     largest: int  # bounds any one record's bytes plus parts
 
 
@@ -48,23 +53,23 @@ def spelling(value: Hashable) -> str:
     """How a category is written: 1, 1.0 and "1" are one, and so are True and "true"."""
     if isinstance(value, str):
         return value
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _BOOLEANS):
         return "true" if value else "false"
-    if isinstance(value, float | np.floating) and value.is_integer():
+    if isinstance(value, _FLOATS) and value.is_integer():
         return str(int(value))
     return str(value)
 
 
 def token(name: str) -> bytes:
     """A word or category as stored. A long one is cut and ends in a digest, to bound memory."""
-    data = name.encode(errors="backslashreplace")
+    data = name.encode("utf-8", "backslashreplace")
     if len(data) <= _LONGEST_SPELLING:
         return data
     return data[: _LONGEST_SPELLING - 24] + hashlib.sha256(data).hexdigest()[:24].encode()
 
 
 def checked_number(name: Hashable, value: Any, least: float, most: float) -> float:
-    if not isinstance(value, float | int | Real | np.bool_) or not least <= value <= most:
+    if not isinstance(value, _NUMBERS) or not least <= value <= most:
         raise ValueError(
             f"field {name!r} must be a number from {least:g} to {most:g}, got {value!r:.80}"
         )
@@ -101,77 +106,101 @@ class Fields:
             self.known.append(Field(field.name, partner))
         self._places[field] = index, NO_PARTNER if partner is None else len(self.known) - 1
 
-    def values(self, record: Record) -> list[tuple[tuple[str, int], int, bytes, float]]:
+    def _parts(self, record: Record) -> list[_Part]:
         """Each value's field, kind, spelling and number. Raises ValueError for a bad value."""
-        if isinstance(record, str):
-            record = {TEXT_FIELD: record}
-        elif not isinstance(record, dict | Mapping):
-            raise ValueError(f"a record is a text or a dict, got {type(record).__name__}")
-        return list(self._typed(record))
-
-    def _typed(self, record: Mapping[Any, Any]) -> Iterator[Any]:
+        if type(record) is not dict:
+            record = _as_dict(record)
+        parts: list[_Part] = []
         for name, value in record.items():
             kind = self._kinds.get(name, self._other_kind)
-            if value is None or (kind != COUNT and value != value):  # NaN is a missing value
+            if value is None or (value != value and kind != COUNT):  # NaN is a missing value
                 continue
             if kind is None:
-                kind = _kind_of(name, value)
+                kind = NUMBER if type(value) is float else _kind_of(name, value)
             label = name if isinstance(name, str) else f"\0{name!r}"
             if kind == NUMBER:
-                yield (
-                    (label, NUMBER),
-                    NUMBER,
-                    b"",
-                    checked_number(name, value, -MAX_NUMBER, MAX_NUMBER),
-                )
+                if not (type(value) is float and -MAX_NUMBER <= value <= MAX_NUMBER):
+                    value = checked_number(name, value, -MAX_NUMBER, MAX_NUMBER)
+                parts.append(((label, NUMBER), NUMBER, b"", value))
             elif kind == CATEGORY:
-                yield (label, CATEGORY), CATEGORY, token(spelling(value)), 1.0
+                parts.append(((label, CATEGORY), CATEGORY, token(spelling(value)), 1.0))
             elif kind == TEXT:
-                yield (label, TEXT), TEXT, folded(spelling(value)), 1.0
+                parts.append(((label, TEXT), TEXT, folded(spelling(value)), 1.0))
             elif isinstance(value, str):
-                yield (TEXT_FIELD, TEXT), TEXT, folded(value), 1.0
+                parts.append((_THE_TEXT, TEXT, folded(value), 1.0))
             elif count := checked_number(name, value, 0, MAX_COUNT):
-                yield (TEXT_FIELD, TEXT), COUNT, token(label), count
+                parts.append((_THE_TEXT, COUNT, token(label), count))
+        return parts
+
+    def check(self, record: Record) -> None:
+        parts = self._parts(record)
+        if len(parts) > MAX_FIELDS and len({part[0] for part in parts}) > MAX_FIELDS:
+            raise ValueError(f"the record has more than {MAX_FIELDS:,} fields")
+
+    def are_texts(self, records: Sequence[Record]) -> bool:
+        """Whether these are plain texts, which cannot be refused."""
+        return self._reads_text and set(map(type, records)) == _ONLY_TEXT
 
     def pack(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
         """Pack records. Those marked as `learnt` add their new fields, unless any is refused."""
-        if self._reads_text and set(map(type, records)) == {str}:
-            if (TEXT_FIELD, TEXT) not in self._places and any(learnt):
-                self.add(Field(TEXT_FIELD, TEXT))
-            if place := self._places.get((TEXT_FIELD, TEXT)):
+        if self.are_texts(records):
+            if _THE_TEXT not in self._places and any(learnt):
+                self.add(Field(*_THE_TEXT))
+            if place := self._places.get(_THE_TEXT):
                 return _pack_texts(records, *place)  # type: ignore[arg-type]
-        typed = [self.values(record) for record in records]
-        spellings, parts, ends = [], [], []
+        known = len(self.known)
+        try:
+            return self._pack_dicts(records, learnt)
+        except ValueError:
+            del self.known[known:]
+            self._places = {f: place for f, place in self._places.items() if place[0] < known}
+            raise
+
+    def _pack_dicts(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
+        spellings, packed, ends, places = [], [], [], self._places
         size = largest = 0
-        for values, learning in zip(typed, learnt):
-            if learning and (new := [v[0] for v in values if v[0] not in self._places]):
+        for record, learning in zip(records, learnt):
+            parts, before = self._parts(record), size
+            if learning and (new := [part[0] for part in parts if part[0] not in places]):
                 # Sorted, so that the order of a dict's keys does not matter.
                 for field in sorted(new, key=lambda field: (field[0].casefold(), field)):
                     self.add(Field(*field))
-            before = size
-            for field, kind, spelt, number in values:
-                if place := self._places.get(field):
+            for field, kind, spelt, number in parts:
+                if place := places.get(field):
                     size += len(spelt)
                     spellings.append(spelt)
-                    parts.append((size, number, kind, *place))
-            largest = max(largest, size - before + len(values))
-            ends.append(len(parts))
-        return Packed(b"".join(spellings), np.array(parts, PART), ends, largest)
+                    packed.append(_pack_part(size, number, kind, *place))
+            largest = max(largest, size - before + len(parts))
+            ends.append(len(packed))
+        as_array = np.frombuffer(bytearray().join(packed), PART)
+        return Packed(b"".join(spellings), as_array, ends, largest)
+
+
+def _as_dict(record: Any) -> Mapping[Any, Any]:
+    if isinstance(record, str):
+        return {TEXT_FIELD: record}
+    if not isinstance(record, Mapping):
+        raise ValueError(f"a record is a text or a dict, got {type(record).__name__}")
+    return record
 
 
 def _kind_of(name: Hashable, value: Any) -> int:
     if isinstance(value, str):
         return TEXT if name == TEXT_FIELD or value.count(" ") >= _SPACES_IN_TEXT else CATEGORY
-    if isinstance(value, bool | np.bool_):
+    if isinstance(value, _BOOLEANS):
         return CATEGORY
-    if isinstance(value, float | int | Real):
+    if isinstance(value, _NUMBERS):
         return NUMBER
     raise ValueError(f"field {name!r} must be a text, a category or a number, got {value!r:.80}")
 
 
 def _pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
-    spellings = list(map(folded, texts))
-    sizes = list(map(len, spellings))
+    if len(texts) == 1:
+        data = folded(texts[0])
+        return Packed(
+            data, np.array([(len(data), 1.0, TEXT, field, partner)], PART), (1,), len(data) + 1
+        )
     parts = np.array([(0, 1.0, TEXT, field, partner)], PART).repeat(len(texts))
-    parts["end"] = list(accumulate(sizes))
-    return Packed(b"".join(spellings), parts, range(1, len(texts) + 1), max(sizes) + 1)
+    data, parts["end"] = all_folded(texts)
+    longest = np.diff(parts["end"], prepend=0).max()
+    return Packed(data, parts, np.arange(1, len(texts) + 1), int(longest) + 1)

@@ -2,15 +2,17 @@
 
 import functools
 import unicodedata
+from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined
+from bayes_stream.compiled import Array, inlined, kernel, load_eight
 
 # What a character does. A SYMBOL (an emoji, say) is a word by itself. So is an UNSPACED letter,
 # of a script that does not show where words end.
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
 _SPACE = ord(" ")
+_HIGH_BITS = np.uint64(0x8080808080808080)
 _ROLE_BY_CATEGORY = {
     **dict.fromkeys(("Lu", "Ll", "Lt", "Lm", "Lo", "Nd", "Nl", "No", "Pc"), LETTER),
     **dict.fromkeys(("Mn", "Mc", "Me"), MARK),
@@ -55,6 +57,12 @@ def folded(text: str) -> bytes:
     return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
 
 
+# Whether folding leaves a Latin letter or a punctuation mark as it is, whatever is beside it.
+_SETTLED = np.zeros(0x2070, bool)
+for _point in *range(0xA0, 0x250), *range(0x2000, len(_SETTLED)):
+    _SETTLED[_point] = folded(chr(_point)) == chr(_point).encode()
+
+
 @inlined
 def _decode(data: bytes, at: int) -> tuple[int, int]:
     """The code point at a place in valid UTF-8, and its length in bytes."""
@@ -69,6 +77,44 @@ def _decode(data: bytes, at: int) -> tuple[int, int]:
 
 
 @inlined
+def _end_of_ascii(data: bytes, at: int, stop: int) -> int:
+    while at + 8 <= stop and not load_eight(data, at) & _HIGH_BITS:
+        at += 8
+    while at < stop and data[at] < 0x80:
+        at += 1
+    return at
+
+
+@kernel
+def _mark_foldable(data: bytes, ends: Array, foldable: Array) -> None:
+    at = np.int64(0)
+    for index, stop in enumerate(ends):
+        at = _end_of_ascii(data, at, stop)
+        while at < stop:
+            point, length = _decode(data, at)
+            foldable[index] = point >= len(_SETTLED) or not _SETTLED[point]
+            at = stop if foldable[index] else _end_of_ascii(data, at + length, stop)
+
+
+def _joined(texts: list[bytes]) -> tuple[bytes, Array]:
+    return b"".join(texts), np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
+
+
+def all_folded(texts: Sequence[str]) -> tuple[bytes, Array]:
+    """The texts, `folded` and joined, and where each ends.
+
+    Most Latin text has no more beyond ASCII than curly quotes and small accented letters, which
+    folding leaves alone. Finding that out is ten times as quick as folding.
+    """
+    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+    data, ends = _joined(encoded)
+    _mark_foldable(data, ends, foldable := np.zeros(len(texts), bool))
+    for index in np.flatnonzero(foldable).tolist():
+        encoded[index] = folded(texts[index])
+    return _joined(encoded) if foldable.any() else (data, ends)
+
+
+@inlined
 def split_words(
     data: bytes, at: int, stop: int, roles: Array, text: Array, size: int, edges: Array
 ) -> tuple[int, int]:
@@ -79,16 +125,17 @@ def split_words(
     """
     edge, inside = 0, GAP
     while at < stop:
-        byte = data[np.uint64(at)]
-        if byte < 0x80 and inside <= LETTER:
+        if data[at] < 0x80 and inside <= LETTER:
+            end = _end_of_ascii(data, at, stop)
             # No branch here depends on the text: one mispredicted per word would double the time.
-            byte = _ASCII_FOLDED[byte]
-            role = np.int64(byte != _SPACE)
-            text[np.uint64(size)], edges[np.uint64(edge)] = byte, size
-            edge += role ^ inside
-            size += role | inside
-            inside = role
-            at += 1
+            for place in range(np.uint64(at), np.uint64(end)):
+                byte = _ASCII_FOLDED[data[place]]
+                role = np.int64(byte != _SPACE)
+                text[np.uint64(size)], edges[np.uint64(edge)] = byte, size
+                edge += role ^ inside
+                size += role | inside
+                inside = role
+            at = end
             continue
         point, length = _decode(data, at)
         role = roles[min(point, _END_OF_HAN)]

@@ -8,6 +8,7 @@ import zstandard
 
 VERSION = 1
 _MAGIC = b"BYST"
+_LARGE = 8 << 20
 _ARRAY = 1  # the MessagePack extension type
 
 
@@ -35,11 +36,10 @@ unpack = msgspec.msgpack.Decoder(ext_hook=_decode_array).decode
 
 
 def dump(state: Any) -> bytes:
-    return (
-        _MAGIC
-        + bytes([VERSION])
-        + zstandard.ZstdCompressor(1, write_checksum=True).compress(pack(state))
-    )
+    packed = pack(state)
+    threads = 2 if len(packed) > _LARGE else 0
+    compressor = zstandard.ZstdCompressor(1, write_checksum=True, threads=threads)
+    return _MAGIC + bytes([VERSION]) + compressor.compress(packed)
 
 
 def load(data: bytes) -> Any:

@@ -30,8 +30,8 @@ from bayes_stream.learner.shard import Recipe, shard_of
 
 _FLINK_DEFAULTS = {
     "checkpointing_interval": 10_000,  # Flink makes none unless told to
-    "externalized_checkpoints_enabled": "true",
-    "retain_externalized_checkpoints_on_cancellation": "true",
+    "externalized_checkpoints_enabled": None,
+    "retain_externalized_checkpoints_on_cancellation": None,
     "max_bundle_time_mills": 100,  # Beam's spelling; by default each stage waits a second
     "max_bundle_size": 10_000,
     "max_parallelism": 128,  # a savepoint restores only under the same
@@ -52,7 +52,9 @@ def runner_options(arguments: Sequence[str], streaming: bool) -> PipelineOptions
     given, defaults = _flags(arguments), ["--streaming"] * streaming
     if "flink" in given["runner"].lower() and streaming:
         defaults += [
-            f"--{name}={value}" for name, value in _FLINK_DEFAULTS.items() if name not in given
+            f"--{name}={value}" if value else f"--{name}"
+            for name, value in _FLINK_DEFAULTS.items()
+            if name not in given
         ]
     if "dataflow" in given["runner"].lower():
         defaults.append("--no_wait_until_finish")  # a Flex Template's launcher must not wait

@@ -28,10 +28,12 @@ from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.origins import carried_over, entries_in
 from bayes_stream.learner.parsing import Layout, Parser
-from bayes_stream.learner.shard import Shard
+from bayes_stream.learner.shard import FOLD_AT, Shard
 
-_FIRST_SLICE_BYTES, _SLICE_BYTES = 2 << 20, 32 << 20  # small at first, so learning starts soon
+_FIRST_SLICE_BYTES, _SLICE_BYTES = 2 << 20, 16 << 20  # small at first, so learning starts soon
 _LONGEST_READ = 0.1  # seconds, of a live input
+# A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
+_FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
 
 
@@ -120,7 +122,8 @@ class LocalJob:
                 quiet = 0 if piece.count else time.monotonic() - busy_at
                 release = self._release(last, follow, quiet)
                 if piece.count or release is not None:
-                    self._commit(piece, release)
+                    fold_at = _FOLD_LAST if last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
+                    self._commit(piece, Block(piece.batches, release, fold_at))
                     busy_at = time.monotonic() if piece.count else busy_at
                     tell(self.progress)
                 elif last:
@@ -192,8 +195,8 @@ class LocalJob:
         staging, top = str(self._folder.staging), self._plan.job.top
         return run_slice(encode_block(block), recipe, top, durability, staging, self._publish)
 
-    def _commit(self, piece: _Slice, release: int | None) -> None:
-        change = self._learn(Block(piece.batches, release))
+    def _commit(self, piece: _Slice, block: Block) -> None:
+        change = self._learn(block)
         totals = Counter(self._base.totals)
         totals.update(change.totals | {"accepted": piece.accepted})
         new = self._manifest(stamp=change.stamp, positions=piece.positions, totals=dict(totals))

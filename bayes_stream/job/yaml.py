@@ -74,7 +74,7 @@ class PredictAndLearn(beam.PTransform):
             "rejected": schemas.REJECTED,
         }
 
-    def expand(self, rows: Any) -> dict[str, Any]:
+    def expand(self, rows: Any) -> Any:
         result = rows | self._learn
         return {
             name: getattr(result, name)

@@ -28,6 +28,7 @@ from bayes_stream.learner.events import (
 from bayes_stream.learner.learner import Learner, Output, blank_report
 from bayes_stream.models.stored import Model
 
+FOLD_AT = 2.0
 _SMALLEST_FOLD = 4096  # bytes of events; fewer are cheaper to replay than a snapshot is to write
 _ENTRY_OVERHEAD = 64
 
@@ -152,9 +153,14 @@ class Shard:
     def _seed(self, recipe: Recipe) -> bytes | None:
         return self.seed.data if self.seed else recipe.seed
 
-    def apply(self, work: Mapping[str, bytes], recipe: Recipe, out: Output) -> list[Entry]:
-        """Give each key its encoded batches. Returns the new entries."""
-        entries = [new for key in work for new in self._apply(key, work[key], recipe, out)]
+    def apply(
+        self, work: Mapping[str, bytes], recipe: Recipe, out: Output, fold_at: float = FOLD_AT
+    ) -> list[Entry]:
+        """Give each key its encoded batches. Returns the new entries.
+
+        A key's events are folded into a new snapshot once they are `fold_at` times the old one.
+        """
+        entries = [e for key in work for e in self._apply(key, work[key], recipe, out, fold_at)]
         idle = micros(recipe.policy.expire_after)
         if idle != FOREVER and self.clock >= self._next_sweep:
             self._next_sweep = self.clock + idle // 10
@@ -170,7 +176,9 @@ class Shard:
             {key: batch for key, due in self._due.items() if due <= until}, recipe, out
         )
 
-    def _apply(self, key: str, encoded: bytes, recipe: Recipe, out: Output) -> Iterator[Entry]:
+    def _apply(
+        self, key: str, encoded: bytes, recipe: Recipe, out: Output, fold_at: float
+    ) -> Iterator[Entry]:
         learner, idle = self.learner(key, recipe), micros(recipe.policy.expire_after)
         reborn = False
         for batch in decode_batches(encoded):
@@ -188,7 +196,13 @@ class Shard:
         log = self.logs.get(key, [])
         based = bool(log) and log[0].kind == "snapshot"
         to_replay = self._replay_bytes.get(key, 0) + len(encoded)
-        limit = 2 * len(log[0].data) if based else 0 if self._seed(recipe) else _SMALLEST_FOLD
+        limit = (
+            max(fold_at * len(log[0].data), _SMALLEST_FOLD)
+            if based
+            else 0
+            if self._seed(recipe)
+            else _SMALLEST_FOLD
+        )
         stamp = new_stamp()
         if reborn or to_replay > limit:
             yield self._add(

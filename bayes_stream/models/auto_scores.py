@@ -41,7 +41,7 @@ _FADING = (0.998, 0.9)  # for LATELY and JUST_NOW, per label
 _BIAS_RATE = 0.02
 _RECENT_FADING = 0.8
 _LEAST_ERROR = 0.02  # smaller errors are not recorded
-_LEAST_ERROR_FOR_PAIRS = 0.2  # a record that was foreseen so well brings no new pairs
+_ERROR_FOR_PAIRS = (0.2, 0.95)  # needed to bring new pairs, in an empty table and in a full one
 _TAIL = 8.0  # degrees of freedom of the t distribution that stands in for a Gaussian
 _ALARM_ALLOWANCE = 0.1
 _LOG_COUNTS = np.log1p(np.arange(64.0))
@@ -99,8 +99,10 @@ def _score_word(table: Table, feature: Any, places: Array, scores: Array) -> Non
     slope = unit / _ALPHA
     per_count = value * unit / (word.total * unit + _PRIOR_COUNT)
     per_error = value * unit / math.sqrt(word.surprise * unit + _PRIOR_SURPRISE)
-    for cell in cells_of(table, word):
-        label, count, error = cell.label, cell.count, cell.extra
+    cells, dense = cells_of(table, word), word.dense
+    for place in range(len(cells)):
+        cell = cells[place]
+        label, count, error = np.uint64(place if dense else cell.label), cell.count, cell.extra
         likelihood[label] += value * rough_log(1 + count * slope)
         share[label] += per_count * count
         errors[label] += per_error * error
@@ -246,6 +248,15 @@ def _watch(tuning: Tuning, chance: float, label: int, index: int) -> None:
 
 
 @inlined
+def _ration_pairs(table: Table, features: Array, error: float) -> None:
+    """Most pairs are never seen again, so only a record that surprised us may add new ones."""
+    tally, (least, most) = table.tally[0], _ERROR_FOR_PAIRS
+    if error < least + (most - least) * tally.words / tally.max_words:
+        for feature in features:
+            feature.value *= feature.kind != PAIR or feature.row >= 0
+
+
+@inlined
 def _unlearn_errors(table: Table, features: Array, label: int, weight: float) -> None:
     """The error made on a record is not kept, so it leaves in proportion to its count."""
     for feature in features:
@@ -303,9 +314,7 @@ def predict_and_learn(
                     second, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE, scratch
                 )
             _learn_habits(tuning.habits, chances, step, errors)
-            if errors[label] < _LEAST_ERROR_FOR_PAIRS:
-                for feature in features:
-                    feature.value *= feature.kind != PAIR or feature.row >= 0
+            _ration_pairs(table, features, errors[label])
         weight = count_label(table, label, step.weight)
         count_features(table, features, bag.text, label, weight)
         observe_numbers(moments, features, label, weight)

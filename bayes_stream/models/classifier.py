@@ -1,6 +1,7 @@
 """The interface that all naive Bayes models share."""
 
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from itertools import compress, repeat
 from typing import Any
 
 import numpy as np
@@ -8,7 +9,7 @@ from river import base
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.bag import features_of, tokenize
-from bayes_stream.features.fields import MAX_FIELDS, TEXT_FIELD, Field, Fields, Record
+from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
 from bayes_stream.features.words import folded
 from bayes_stream.models import readout
 from bayes_stream.models.evidence import STEP, Block, Counting, Evidence
@@ -25,6 +26,7 @@ from bayes_stream.models.stored import (
 
 MAX_CLASSES = 10_000
 MAX_WORDS = 1 << 20
+_TEXTS_AT_ONCE = 500
 _NO_POSTERIORS = np.zeros((0, 0))
 
 
@@ -102,7 +104,10 @@ class NaiveBayes(Model, base.Classifier):
 
     def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
         """The probability of each class; empty while nothing has been learnt."""
-        row = self.step_many((x,), (None,), (0.0,)).values.tolist()[0]
+        posteriors = np.empty((1, len(self.classes_)))
+        posteriors.fill(ABSENT)
+        self._run(self._block((x,), (None,), (0.0,)), posteriors)
+        row = posteriors.tolist()[0]
         if ABSENT in row:
             return {name: p for name, p in zip(self.classes_, row) if p != ABSENT}
         return dict(zip(self.classes_, row))
@@ -118,50 +123,63 @@ class NaiveBayes(Model, base.Classifier):
         A record whose label is None is only predicted. A class has probability zero until its
         first label. If any record is refused, none is learnt.
         """
-        block = self._block(*steps_of(xs, ys, weights))
-        posteriors = np.zeros((len(block.steps), len(self.classes_)))
-        self._run(block, posteriors)
-        return posteriors
+        return self._in_blocks(*steps_of(xs, ys, weights), absent=0.0).values
 
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
-        block = self._block(xs, ys, weights)
-        posteriors = np.empty((len(xs), len(self.classes_)))
-        posteriors.fill(ABSENT)
-        self._run(block, posteriors)
-        return Forecasts(posteriors, block.steps["unseen"])
+        return self._in_blocks(xs, ys, weights, ABSENT)
+
+    def _in_blocks(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
+    ) -> Forecasts:
+        """Texts go a few at a time, which keeps them in the processor's cache. Other records are
+        all packed before any is learnt, since one may be refused."""
+        size = _TEXTS_AT_ONCE if self._fields.are_texts(xs) else len(xs) or 1
+        if size < len(xs):
+            self._add_classes(self._new_classes(ys, weights))
+        block = self._block(xs[:size], ys[:size], weights[:size])
+        posteriors, unseen = np.zeros((len(xs), len(self.classes_))), np.empty(len(xs))
+        for start in range(0, len(xs), size):
+            part = slice(start, start + size)
+            block = self._block(xs[part], ys[part], weights[part]) if start else block
+            posteriors[part] = absent
+            self._run(block, posteriors[part])
+            unseen[part] = block.steps["unseen"]
+        return Forecasts(posteriors, unseen)
 
     def _run(self, block: Block, posteriors: Array) -> None:
         self._evidence.run(block, 0, len(block.steps), posteriors)
 
     def _block(self, xs: Sequence[Record], ys: Sequence[Any], weights: Sequence[float]) -> Block:
-        labels = self._labels
-        new = dict.fromkeys([y for y, w in zip(ys, weights) if w and y not in labels])
-        if new:
-            self._check_new_classes(new)
+        new = self._new_classes(ys, weights)
         packed = self._fields.pack(xs, weights)
-        for name in new:
-            self._add_class(name)
-        steps = [
-            (end, labels[y] if w else -1, w, 0.0) for end, y, w in zip(packed.ends, ys, weights)
-        ]
-        return Block(packed, np.array(steps, STEP), self._fields.known, self.classes_)
+        self._add_classes(new)
+        if len(ys) == 1:
+            steps = np.array([(packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0)], STEP)
+        else:
+            steps = np.zeros(len(ys), STEP)
+            steps["end"], steps["weight"] = packed.ends, weights
+            steps["label"] = np.fromiter(map(self._labels.get, ys, repeat(-1)), np.int64, len(ys))
+        return Block(packed, steps, self._fields.known, self.classes_)
 
-    def _check_new_classes(self, names: Collection[Hashable]) -> None:
-        if len(self.classes_) + len(names) > MAX_CLASSES:
+    def _new_classes(self, ys: Sequence[Any], weights: Sequence[float]) -> list[Hashable]:
+        new = [y for y in dict.fromkeys(compress(ys, weights)) if y not in self._labels]
+        if len(self.classes_) + len(new) > MAX_CLASSES:
             raise ValueError(f"more than {MAX_CLASSES:,} classes; is the label really a class?")
-        for name in names:
+        for name in new:
             require(name is not None and name == name, "a label", name, "a class")
             self.check(None, name)
+        return new
 
-    def _add_class(self, name: Hashable) -> None:
-        self._labels[name] = len(self.classes_)
-        self.classes_.append(name)
+    def _add_classes(self, names: Iterable[Hashable]) -> None:
+        for name in names:
+            self._labels[name] = len(self.classes_)
+            self.classes_.append(name)
 
     def check(self, x: Any, y: Any) -> None:
-        if x is not None and len({value[0] for value in self._fields.values(x)}) > MAX_FIELDS:
-            raise ValueError(f"the record has more than {MAX_FIELDS:,} fields")
+        if x is not None:
+            self._fields.check(x)
 
     def retire_class(self, y: Hashable) -> None:
         """Forget a class. It keeps its column, at zero, and starts afresh if it comes back."""
@@ -214,8 +232,7 @@ class NaiveBayes(Model, base.Classifier):
         return {"classes": self.classes_, "fields": self._fields.known, "evidence": evidence}
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
-        for name in learnt["classes"]:
-            self._add_class(as_key(name))
+        self._add_classes(map(as_key, learnt["classes"]))
         for field in learnt["fields"]:
             self._fields.add(Field(*field))
         self._evidence.restore(learnt["evidence"], self._fields.known, self.classes_)

@@ -31,7 +31,7 @@ MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
 # goes to those with the fewest impossible words, not to NaN.
 VANISHING_ALPHA = 1e-120
 _IMPOSSIBLE = 1e-100
-_MOST_REPEATS = 16
+_MOST_REPEATS = 32
 
 
 class Rule(NamedTuple):
@@ -45,13 +45,24 @@ class Rule(NamedTuple):
 
 
 @inlined
-def _ratio(rule: Rule, table: Table, word: Any, cell: Any, alpha: float, slope: float) -> float:
-    if rule.variant == MULTINOMIAL:
-        return 1 + cell.count * slope + cell.extra * (1 / rule.alpha)
-    if rule.variant == COMPLEMENT:
-        return (word.total + alpha) / (max(word.total - cell.count, 0.0) + alpha)
-    records = table.class_weights[cell.label]
-    return (1 + cell.count * slope) * (records + alpha) / (max(records - cell.count, 0.0) + alpha)
+def _ratio(variant: int, count: float, total: float, records: float, alpha: float) -> float:
+    """`total` is the word's count in all classes, and `records` the weight of this class."""
+    if variant == MULTINOMIAL:
+        return 1 + count * (1 / alpha)
+    if variant == COMPLEMENT:
+        return (total + alpha) / (max(total - count, 0.0) + alpha)
+    return (1 + count * (1 / alpha)) * (records + alpha) / (max(records - count, 0.0) + alpha)
+
+
+@inlined
+def _multiply(variant: int, table: Table, word: Any, alpha: float, product: Array) -> None:
+    cells, total, records = cells_of(table, word), word.total, table.class_weights
+    if word.dense:
+        for label in range(len(cells)):
+            product[label] *= _ratio(variant, cells[label].count, total, records[label], alpha)
+    else:
+        for cell in cells:
+            product[cell.label] *= _ratio(variant, cell.count, total, records[cell.label], alpha)
 
 
 @inlined
@@ -63,29 +74,31 @@ def _take_logs(product: Array, scores: Array) -> None:
 
 @inlined
 def _score_ratios(rule: Rule, table: Table, features: Array, scores: Array, product: Array) -> None:
-    alpha = rule.alpha * table.tally[0].scale
-    slope, headroom = 1 / alpha, 1e300
+    scale = table.tally[0].scale
+    alpha, reach = rule.alpha * scale, 1.0  # no product is greater than `reach`
     for label in range(len(product)):
         product[label] = 1.0
     for feature in features:
         if not is_known(table, feature):
             continue
         word, repeats = table.words[feature.row], int(feature.value)
-        cells = cells_of(table, word)
         if repeats != feature.value or repeats > _MOST_REPEATS or word.pinned:
-            for cell in cells:
-                ratio = _ratio(rule, table, word, cell, alpha, slope)
+            for cell in cells_of(table, word):
+                count, records = cell.count + cell.extra * scale, table.class_weights[cell.label]
+                ratio = _ratio(rule.variant, count, word.total, records, alpha)
                 scores[cell.label] += feature.value * log(ratio)
             continue
-        bound = 1 + word.total * slope
+        bound = 1 + word.total * (1 / alpha)
         bound *= bound if rule.variant == BERNOULLI else 1.0
         for _ in range(repeats):
-            if headroom < bound:
+            reach *= bound
+            if reach > 1e300:
                 _take_logs(product, scores)
-                headroom = 1e300
-            headroom /= bound
-            for cell in cells:
-                product[cell.label] *= _ratio(rule, table, word, cell, alpha, slope)
+                reach = bound
+            if rule.variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
+                _multiply(np.int64(MULTINOMIAL), table, word, alpha, product)
+            else:
+                _multiply(rule.variant, table, word, alpha, product)
     _take_logs(product, scores)
 
 

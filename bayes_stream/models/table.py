@@ -1,7 +1,8 @@
 """The sparse table of counts by word and class: its layout, and the kernels that use it.
 
 A word here is any counted feature: a word of a text, a pair, a category or a bin. Each has a run
-of cells, one for each class that it was seen with.
+of cells, one for each class that it was seen with. Once that is a third of all classes the run is
+made dense, with a cell for every class in order, so that loops over it use vector instructions.
 """
 
 import math
@@ -25,6 +26,7 @@ WORD = np.dtype(
         ("length", "u1"),
         ("kind", "u1"),
         ("used", "?"),  # whether it takes part in predictions
+        ("dense", "?"),  # whether each cell's place in the run is its class
         ("pinned", "?"),  # named in the settings, so never evicted
     ],
     align=True,
@@ -50,6 +52,8 @@ USE, WATCH, IGNORE = range(3)
 COUNTS_PER_WORD = 16  # the cap on cells, as a multiple of the cap on words
 MAX_SCALE = 2.0**32
 _ROUNDING = 1e-9  # what is left of a count after unlearning it, relative to that count
+_PREFETCHED = 48  # cells of a run; the processor sees the rest coming
+_SPARSE, _SHORTEST_DENSE = 3, 4
 _ROW_BITS = np.uint64(32)
 
 
@@ -114,6 +118,7 @@ def look_up(table: Table, features: Array) -> float:
     for feature in features:
         prefetch(table.words, np.int64(np.uint32(table.slots[feature.hash & mask])) - 1)
     new_words = new_cells = new_bytes = counted = unseen = 0
+    classes = len(table.class_weights)
     for feature in features:
         if feature.kind == NUMBER:
             continue
@@ -121,8 +126,12 @@ def look_up(table: Table, features: Array) -> float:
         counted += feature.kind != PAIR
         if feature.row >= 0:
             word = table.words[feature.row]
-            prefetch(table.cells, word.first_cell)
-            new_cells += 2 * word.classes
+            for cell in range(0, min(word.classes + 3, _PREFETCHED), 4):  # four to a cache line
+                prefetch(table.cells, word.first_cell + cell)
+            if not (word.dense and word.classes == classes):
+                new_cells += 2 * (
+                    classes if _SPARSE * (word.classes + 1) >= classes else word.classes
+                )
         else:
             new_words, new_bytes = new_words + 1, new_bytes + feature.length
             unseen += feature.kind != PAIR
@@ -167,6 +176,8 @@ def _new_word(table: Table, feature: Any, text: Array) -> int:
 
 @inlined
 def find_cell(table: Table, word: Any, label: int) -> int:
+    if word.dense:
+        return np.int64(word.first_cell) + label if label < word.classes else -1
     for cell in range(word.first_cell, word.first_cell + word.classes):
         if table.cells[np.uint64(cell)].label == label:
             return np.int64(cell)
@@ -174,11 +185,31 @@ def find_cell(table: Table, word: Any, label: int) -> int:
 
 
 @inlined
+def _make_dense(table: Table, word: Any) -> None:
+    tally, classes, room = table.tally[0], len(table.class_weights), 1
+    for label in range(classes):
+        table.cells[tally.cells + label].label = label
+    for cell in cells_of(table, word):
+        table.cells[tally.cells + cell.label] = cell
+    while room < classes:
+        room *= 2
+    tally.counts += classes - word.classes
+    word.first_cell, word.classes = tally.cells, classes
+    tally.cells += room
+
+
+@inlined
 def _cell_for(table: Table, word: Any, label: int) -> int:
     found = find_cell(table, word, label)
     if found >= 0:
         return found
-    tally, size = table.tally[0], np.int64(word.classes)
+    tally, size, filled = table.tally[0], np.int64(word.classes), 1
+    for cell in cells_of(table, word):
+        filled += cell.count > 0
+    word.dense = filled >= _SHORTEST_DENSE and _SPARSE * filled >= len(table.class_weights)
+    if word.dense:
+        _make_dense(table, word)
+        return word.first_cell + label
     if size & (size - 1) == 0:  # the run is full, so it moves to one twice as long
         for offset in range(size):
             table.cells[tally.cells + offset] = table.cells[word.first_cell + offset]

@@ -16,7 +16,17 @@ from bayes_stream.models.table import CELL, COUNTS_PER_WORD, TALLY, WORD, Table
 
 NEVER = np.iinfo(np.int64).max
 _KEPT_ON_EVICTION = 0.75
-_STORED_WORD = ("total", "surprise", "classes", "field", "length", "kind", "used", "pinned")
+_STORED_WORD = (
+    "total",
+    "surprise",
+    "classes",
+    "field",
+    "length",
+    "kind",
+    "used",
+    "dense",
+    "pinned",
+)
 _STORED_TALLY = ("labels", "evicted", "next_selection", "scale")
 _RUN_ROOM = np.append(0, 2 ** np.ceil(np.log2(np.arange(1, 1 << 16)))).astype(np.uint32)
 
@@ -196,9 +206,9 @@ def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool
 
 
 def insert_cells(table: Table, rows: Array, cells: Array) -> Table:
-    # However often a run doubles on the way, its moves take under four times its final length.
+    # However a run grows on the way, its moves take under ten times its final count of classes.
     moving = len(rows) + int(table.words["classes"][np.unique(rows)].sum())
-    table = reserve(table, 0, 4 * moving, 0)
+    table = reserve(table, 0, 10 * moving, 0)
     kernels.insert_cells(table, rows, cells)
     recount(table)
     return table
@@ -212,6 +222,7 @@ def merge(table: Table, other: Table, fields: Array, labels: Array) -> Table:
         table, spellings, words["length"], fields[words["field"]], words["kind"]
     )
     other_rows, cells = all_cells(other)
+    other_rows, cells = other_rows[cells["count"] > 0], cells[cells["count"] > 0]
     cells["label"], cells["extra"] = labels[cells["label"]], 0  # the prior counts once
     table.class_weights[labels] += other.class_weights
     table.tally["labels"] += other.tally["labels"]

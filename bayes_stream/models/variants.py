@@ -139,10 +139,7 @@ class ExactNB(NaiveBayes):
             raise ValueError("models with a half_life cannot be merged: their order matters")
         if other is self:
             other = copy.copy(other)
-        new = [name for name in other.classes_ if name not in self._labels]
-        self._check_new_classes(new)
-        for name in new:
-            self._add_class(name)
+        self._add_classes(self._new_classes(other.classes_, [1] * len(other.classes_)))
         theirs = other._fields.known[: len(other._evidence.table.sizes)]
         for field in theirs:
             self._fields.add(field)

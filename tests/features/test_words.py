@@ -1,12 +1,14 @@
 import re
 import unicodedata
 from collections import Counter
+from itertools import accumulate
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from bayes_stream import tokenize
+from bayes_stream.features.words import all_folded, folded
 
 
 @pytest.mark.parametrize(
@@ -54,6 +56,19 @@ def test_a_space_separates_any_two_texts(left, right):
 def test_equivalent_spellings_give_the_same_words(text):
     for form in "NFC", "NFD", "NFKC", "NFKD":
         assert tokenize(unicodedata.normalize(form, text)) == tokenize(text)
+
+
+@given(
+    st.lists(
+        st.text(st.sampled_from("aA é’—…ßÉ\u0301\u00a0東\ud800") | st.characters()), max_size=5
+    )
+)
+def test_folding_many_texts_equals_folding_each(texts):
+    data, ends = all_folded(texts)
+    assert (data, ends.tolist()) == (
+        b"".join(each := [*map(folded, texts)]),
+        [*accumulate(map(len, each))],
+    )
 
 
 def test_a_very_long_word_is_cut():
