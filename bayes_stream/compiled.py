@@ -7,6 +7,7 @@ turn Numba's reference counting off.
 import functools
 import hashlib
 import logging
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -18,14 +19,18 @@ from numba.core import caching, cgutils, types
 from numba.extending import intrinsic
 
 Array = np.ndarray[Any, Any]
+# In a kernel, `signed(x)` widens a small or unsigned integer, and keeps a constant from having a
+# callee compiled again for its value.
+signed: Any = np.int64
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_DECLARES_KERNELS = re.compile(rb"^@(\w*kernel|inlined|vectorised)$", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 @functools.cache
 def _kernel_sources_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    kernels = (source for source in sources if b"@kernel" in source or b"@inlined" in source)
+    kernels = (source for source in sources if _DECLARES_KERNELS.search(source))
     return hashlib.sha256(b"".join(kernels)).hexdigest()
 
 
@@ -52,6 +57,22 @@ def kernel(function: _Function) -> _Function:
     dispatcher = numba.njit(fastmath=False, **_OPTIONS)(function)
     dispatcher._cache = _Cache(function)
     return cast(_Function, dispatcher)
+
+
+def fixed_kernel(function: Callable[..., int]) -> Callable[..., int]:
+    """As `kernel`, for one whose arguments always have the same types.
+
+    Only the first call checks them: with many arrays, that takes longer than a record does.
+    """
+    dispatcher: Any = kernel(function)
+    entry = None
+
+    def call(*arguments: Any) -> int:
+        nonlocal entry
+        entry = entry or dispatcher.compile(tuple(map(numba.typeof, arguments)))
+        return entry(*arguments)
+
+    return call
 
 
 def inlined(function: _Function, fastmath: Any = False) -> _Function:

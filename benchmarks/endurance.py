@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 import time
+from functools import partial
 from pathlib import Path
 from urllib.request import urlopen
 
@@ -19,14 +20,18 @@ from benchmarks.data import with_keys, with_late_labels
 from benchmarks.speed import seconds
 from tests import jobs
 
+_MEASURE = """
+import resource, subprocess, sys
+subprocess.run(sys.argv[1:], check=True, stdout=subprocess.DEVNULL)
+print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+"""
+
 
 def _measured(*command):
     """A process's seconds and peak megabytes. A fresh one measures it, since a child starts out
     as large as its parent."""
-    wrapper = "import subprocess as s, sys, resource as r; s.run(sys.argv[1:], check=True, stdout=s.DEVNULL);"
-    wrapper += "print(r.getrusage(r.RUSAGE_CHILDREN).ru_maxrss)"
     started = time.perf_counter()
-    kilobytes = subprocess.check_output([sys.executable, "-c", wrapper, *map(str, command)])
+    kilobytes = subprocess.check_output([sys.executable, "-c", _MEASURE, *map(str, command)])
     return time.perf_counter() - started, int(kilobytes) / 1024
 
 
@@ -37,6 +42,10 @@ def _run(source, out, *flags):
 def _records(out):
     found = manifest.read(str(out / "checkpoint"))
     return found.totals.get("records", 0) if found else 0
+
+
+def _await(out, records):
+    jobs.eventually(lambda: _records(out) == records)
 
 
 def exactness(data, scratch):
@@ -101,7 +110,7 @@ def latency(data, scratch):
         lines = [json.dumps(events[n % len(events)] | {"id": n}) + "\n" for n in range(43_000)]
         with jobs.running(*jobs.COMMAND, "run", source, "--out", out, "--follow") as job:
             jobs.append(source, "".join(lines[:3000]))
-            jobs.eventually(lambda out=out, total=len(events) + 3000: _records(out) == total)
+            _await(out, len(events) + 3000)
             delays = _delays(lines[3000:], source, out)
             time.sleep(12)
             before = _processor_seconds(job.pid)
@@ -161,9 +170,7 @@ def many_keys(data, scratch):
     with jobs.running(*jobs.COMMAND, "run", scratch / "in.jsonl", "--out", out, "--follow"):
         for done in 10, 20:
             jobs.append(scratch / "in.jsonl", jobs.lines_of(more[done - 10 : done]))
-            spent = seconds(
-                lambda total=len(events) + done: jobs.eventually(lambda: _records(out) == total)
-            )
+            spent = seconds(partial(_await, out, len(events) + done))
     grown = (manifest.read(str(out / "checkpoint")).log_size - size) / 2
     yield "ten more records", f"{spent:.2f} s, {grown:,.0f} bytes added to {size:,}"
 
@@ -183,8 +190,9 @@ _WIDE = """
 import sys, bayes_stream as bs
 model = getattr(bs, sys.argv[1])(max_words=2**21)
 for start in range(0, 100_000, 1000):
-    texts = [" ".join(f"w{(n * 100 + k) % 10**6}" for k in range(100)) for n in range(start, start + 1000)]
-    model.predict_learn_many(texts, [(n + n // 10_000 * 37) % 1000 for n in range(start, start + 1000)])
+    rows = range(start, start + 1000)
+    texts = [" ".join(f"w{(n * 100 + k) % 10**6}" for k in range(100)) for n in rows]
+    model.predict_learn_many(texts, [(n + n // 10_000 * 37) % 1000 for n in rows])
 assert not model.evicted_words
 """
 

@@ -10,6 +10,7 @@ import sys
 import time
 from functools import partial
 from statistics import median
+from types import SimpleNamespace
 
 import apache_beam as beam
 import numpy as np
@@ -77,7 +78,7 @@ def single_records(data, scratch):
     """predict_proba_one then learn_one, against river's same variant."""
     for name in data.large:
         xs, ys = (part[:10_000] for part in data.pairs(name))
-        for variant, few in ("MultinomialNB", 3000), ("ComplementNB", 500), ("BernoulliNB", 100):
+        for variant, few in ("MultinomialNB", 2000), ("ComplementNB", 40), ("BernoulliNB", 40):
             peer = _one_by_one(partial(river_model, variant), xs[:few], ys[:few])
             yield _race(
                 f"{name}: {variant}", _one_by_one(getattr(bs, variant), xs, ys), len(ys), peer, few
@@ -91,7 +92,7 @@ def tables(data, scratch):
     for name in data.tables:
         xs, ys = (part[:10_000] for part in data.pairs(name))
         numbers = [{f: v for f, v in x.items() if type(v) is float} for x in xs]
-        indicators = [{(f, v): 1 for f, v in x.items()} for x in xs]
+        indicators = [dict.fromkeys(x.items(), 1) for x in xs]
         if numbers[0]:
             kind, records, peer = (
                 bs.GaussianNB,
@@ -126,20 +127,21 @@ def tables(data, scratch):
         yield _race(f"{name}, single", _one_by_one(make, xs, ys), len(ys), peer)
 
 
-_given = []  # Create would copy a pipeline's input into its graph, which costs more than we do
+# Create would copy a pipeline's input into its graph, which takes longer than learning it.
+_given = SimpleNamespace(events=[])
 
 
 def _elements(_):
-    return _given
+    return _given.events
 
 
 def _pipeline(events, scratch, river=False, **options):
     def run():
-        _given[:] = events
+        _given.events = events
         CACHE.clear()
         shutil.rmtree(scratch / "out", ignore_errors=True)
         with beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
-            source = pipeline | beam.Impulse() | beam.FlatMap(_elements)
+            source = pipeline | beam.Impulse() | beam.FlatMap(_elements).with_output_types(dict)
             if river:
                 _ = pickled.predictions(source) | beam.io.WriteToAvro(
                     f"{scratch}/out/river", pickled.SCHEMA
@@ -155,12 +157,12 @@ def transform(data, scratch):
     """PredictAndLearn(AutoNB()) and WritePredictions, against a pickled river model in a DoFn."""
     for name in data.large:
         events = data.events(name)
-        peer = _pipeline(events[:5000], scratch, river=True)
-        yield _race(name, _pipeline(events, scratch), len(events), peer, 5000)
-    events = events[:30_000]
+        peer = _pipeline(events[:3000], scratch, river=True)
+        yield _race(name, _pipeline(events, scratch), len(events), peer, 3000)
+    events = events[:20_000]
     for what, stream, few in (
         ("labels 1,000 records late", with_late_labels(events, 1000), 8000),
-        ("10,000 keys", with_keys(events, 10_000), 30_000),
+        ("10,000 keys", with_keys(events, 10_000), 20_000),
         ("100 records", events[:100], 100),
     ):
         peer = _pipeline(stream[:few], scratch, river=True)
@@ -269,8 +271,8 @@ def command_line(data, scratch):
             f"{name}: run, river",
             ours,
             len(events),
-            _pipeline(events[:5000], scratch, river=True),
-            5000,
+            _pipeline(events[:3000], scratch, river=True),
+            3000,
         )
     trained = _trained_river(events[:5000])
     predict = _command(*jobs.COMMAND, "predict", scratch / "job", data.path(name))

@@ -48,7 +48,7 @@ class Change(NamedTuple):
     entries: list[Entry]
     whole: bool  # whether these replace all earlier entries
     stamp: int
-    totals: dict[str, float]
+    totals: dict[str, Any]
     keys: int
     clock: int
     due: int | None

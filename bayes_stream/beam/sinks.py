@@ -17,7 +17,12 @@ from bayes_stream.formats.saved import shard_files
 
 _ROWS_AT_ONCE = 5000
 _LARGEST_FILE = 64 << 20
-_NEVER_REPLAY = FnApiRunner, BundleBasedDirectRunner, SwitchingDirectRunner
+
+
+def runs_locally(pipeline: Any) -> bool:
+    """Whether its runner is one of Beam's own, which use one worker and replay no output."""
+    local = FnApiRunner, BundleBasedDirectRunner, SwitchingDirectRunner
+    return isinstance(pipeline.runner, local)
 
 
 class _GrowingFile:
@@ -110,7 +115,7 @@ class WritePredictions(_WriteRows):
     """
 
     def expand(self, predictions: Any) -> Any:
-        attempts = not isinstance(predictions.pipeline.runner, _NEVER_REPLAY)
+        attempts = not runs_locally(predictions.pipeline)
         # Straight from PredictAndLearn, the same rows are to be had in columns, which is faster.
         source = getattr(predictions, "in_columns", predictions)
         return source | "Write" >> beam.ParDo(_Write(self._folder, None, attempts))

@@ -9,7 +9,7 @@ from apache_beam.transforms.window import GlobalWindows
 
 from bayes_stream.beam.learning import Durability, Learn, learn
 from bayes_stream.beam.packing import Pack
-from bayes_stream.beam.sinks import write_checkpoint
+from bayes_stream.beam.sinks import runs_locally, write_checkpoint
 from bayes_stream.formats.columns import Predictions
 from bayes_stream.formats.saved import Saved
 from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
@@ -19,7 +19,7 @@ from bayes_stream.learner.parsing import FieldType, Layout
 from bayes_stream.learner.shard import Recipe
 from bayes_stream.models.stored import Model, require
 
-DEFAULT_SHARDS = 128
+_LOCAL_SHARDS, _CLUSTER_SHARDS = 2, 128  # each costs a local runner some milliseconds
 
 
 class Result(NamedTuple):
@@ -50,7 +50,8 @@ class PredictAndLearn(beam.PTransform):
             on from where this one ended. Flink needs it, since its `stop` discards Python's state.
         checkpoint_every: seconds between the checkpoints of a shard that keeps changing.
         start_from: another job's checkpoint, to take keys from that have no state here.
-        shards: how many units of Beam state the keys are spread over. It bounds the parallelism.
+        shards: how many units of Beam state the keys are spread over, which bounds the
+            parallelism. On a cluster the default is 128.
         cache_bytes: the memory that a worker process may use for live models.
     """
 
@@ -71,7 +72,7 @@ class PredictAndLearn(beam.PTransform):
         checkpoint: Any = None,
         checkpoint_every: float = 300.0,
         start_from: Any = None,
-        shards: int = DEFAULT_SHARDS,
+        shards: int | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
         super().__init__()
@@ -81,7 +82,7 @@ class PredictAndLearn(beam.PTransform):
                 " Pass one of bayes-stream's models, such as AutoNB()."
             )
         require(top >= 0, "top", top, "0 for all classes, or more")
-        require(1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
+        require(shards is None or 1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
         require(not isinstance(features, str), "features", features, "a list of fields")
         self._recipe = Recipe(model, policy or Policy(), cache_bytes)
         self._settings = self._recipe.settings  # refuses a hypothesis that cannot be stored
@@ -97,9 +98,12 @@ class PredictAndLearn(beam.PTransform):
         durability = Durability(self._checkpoint, self._start_from, self._every, launch)
         if not events.windowing.is_default():
             events |= "GlobalWindow" >> beam.WindowInto(GlobalWindows())
-        pack = beam.ParDo(Pack(self._layout, self._recipe, self._shards))
+        shards = self._shards or (
+            _LOCAL_SHARDS if runs_locally(events.pipeline) else _CLUSTER_SHARDS
+        )
+        pack = beam.ParDo(Pack(self._layout, self._recipe, shards))
         blocks = events | "Pack" >> pack.with_output_types(tuple[int, bytes])
-        learnt = learn(blocks, Learn(self._recipe, self._shards, self._top, durability))
+        learnt = learn(blocks, Learn(self._recipe, shards, self._top, durability))
         if self._checkpoint:
             _ = learnt.checkpoints | "Checkpoint" >> beam.Map(write_checkpoint, self._checkpoint)
         predictions = learnt.predictions | "Rows" >> beam.FlatMap(Predictions.rows)
@@ -125,6 +129,6 @@ class PredictAndLearn(beam.PTransform):
             "model": type(self._recipe.model).__name__,
             "key": self._layout.key or "key",
             "order": "arrival" if self._recipe.policy.wait is None else "event time",
-            "shards": self._shards,
+            "shards": self._shards or "default",
             "checkpoint": self._checkpoint or "none",
         }

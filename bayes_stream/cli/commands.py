@@ -244,7 +244,7 @@ def predict(
 
     reading = {"encoding": encoding, "format": input_format}
     rows = predictions(folder, inputs or [], say or [], key, top, explain, reading, allow_imports)
-    errors, answered = [], 0
+    errors, answered = list[str](), 0
     for chunk in rows:
         terminal.json_lines(chunk)
         errors = errors or [row["error"] for row in chunk if "error" in row]

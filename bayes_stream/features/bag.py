@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, load_eight
+from bayes_stream.compiled import Array, inlined, kernel, load_eight, signed
 from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, TEXT_FIELD, Field, Fields, Packed
 from bayes_stream.features.words import character_roles, split_words
 
@@ -101,23 +101,23 @@ def _add(
 @inlined
 def _add_words(bag: Bag, count: int, mask: int, words: int, field: int) -> int:
     """Each word, and each two neighbouring letters of an unspaced script."""
-    edges, kind = bag.edges, np.int64(TEXT)
+    edges, kind = bag.edges, signed(TEXT)
     for word in range(words):
-        start, end = np.int64(edges[2 * word]), np.int64(edges[2 * word + 1])
+        start, end = signed(edges[2 * word]), signed(edges[2 * word + 1])
         count = _add(bag, count, mask, start, end, kind, field, 1.0)
         if edges[2 * word + 2] == end and word + 1 < words:
-            count = _add(bag, count, mask, start, np.int64(edges[2 * word + 3]), kind, field, 1.0)
+            count = _add(bag, count, mask, start, signed(edges[2 * word + 3]), kind, field, 1.0)
     return count
 
 
 @inlined
 def _add_pairs(bag: Bag, count: int, mask: int, words: int, field: int) -> int:
     """Each two neighbouring words, or three letters of an unspaced script."""
-    edges, kind = bag.edges, np.int64(PAIR)
+    edges, kind = bag.edges, signed(PAIR)
     for word in range(words - 1):
         last = word + 1 + (edges[2 * word + 1] == edges[2 * word + 2])
         if last < words:
-            start, end = np.int64(edges[2 * word]), np.int64(edges[2 * last + 1])
+            start, end = signed(edges[2 * word]), signed(edges[2 * last + 1])
             count = _add(bag, count, mask, start, end, kind, field, 1.0)
     return count
 
@@ -134,9 +134,9 @@ def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: 
         mask += mask + 1
     for slot in range(mask + 1):
         bag.seen[slot] = _EMPTY
-    count = size = np.int64(0)
+    count = size = signed(0)
     for part in parts[first:stop]:
-        field, start = np.int64(part.field), size
+        field, start = signed(part.field), size
         if part.kind == TEXT:
             words, size = split_words(data, at, part.end, bag.roles, bag.text, size, bag.edges)
             count = _add_words(bag, count, mask, words, field)
@@ -146,13 +146,13 @@ def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: 
             for offset in range(part.end - at):
                 bag.text[size + offset] = data[at + offset]
             size += part.end - at
-            kind = np.int64(part.kind if part.kind <= NUMBER else TEXT)
+            kind = signed(part.kind if part.kind <= NUMBER else TEXT)
             count = _add(bag, count, mask, start, size, kind, field, part.value)
             if part.kind == NUMBER and part.partner >= 0:
                 rough = np.float64(part.value + 0.0).view(np.int64) >> _BIN_SHIFT
                 bag.text[size], bag.text[size + 1] = rough & 0xFF, rough >> 8 & 0xFF
                 size += 2
-                count = _add(bag, count, mask, start, size, np.int64(BIN), part.partner, 1.0)
+                count = _add(bag, count, mask, start, size, signed(BIN), part.partner, 1.0)
         at = part.end
     return count
 

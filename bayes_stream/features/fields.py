@@ -2,7 +2,7 @@
 
 import hashlib
 import struct
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -32,7 +32,7 @@ NO_PARTNER = -1
 _Part = tuple[tuple[str, int], int, bytes, float]
 _THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
 _BOOLEANS, _FLOATS = (bool, np.bool_), (float, np.floating)
-_NUMBERS = (float, int, Real, np.bool_)
+_NUMBERS: Any = (float, int, Real, np.bool_)
 
 
 class Field(NamedTuple):
@@ -41,7 +41,7 @@ class Field(NamedTuple):
 
 
 class Packed(NamedTuple):
-    """Records as parts, one for each value. Part i is spelt `data[parts[i - 1].end:parts[i].end]`."""
+    """Records as parts, one for each value. A part is spelt in `data`, up to its `end`."""
 
     data: bytes
     parts: Array
@@ -195,7 +195,7 @@ def _kind_of(name: Hashable, value: Any) -> int:
 
 
 def _pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
-    if len(texts) == 1:
+    if len(texts) == 1:  # NumPy's fixed costs would be most of a single record's
         data = folded(texts[0])
         return Packed(
             data, np.array([(len(data), 1.0, TEXT, field, partner)], PART), (1,), len(data) + 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, load_eight
+from bayes_stream.compiled import Array, inlined, kernel, load_eight, signed
 
 # What a character does. A SYMBOL (an emoji, say) is a word by itself. So is an UNSPACED letter,
 # of a script that does not show where words end.
@@ -66,7 +66,7 @@ for _point in *range(0xA0, 0x250), *range(0x2000, len(_SETTLED)):
 @inlined
 def _decode(data: bytes, at: int) -> tuple[int, int]:
     """The code point at a place in valid UTF-8, and its length in bytes."""
-    first = np.int64(data[at])
+    first = signed(data[at])
     if first < 0x80:
         return first, 1
     length = 2 + (first >= 0xE0) + (first >= 0xF0)
@@ -87,7 +87,7 @@ def _end_of_ascii(data: bytes, at: int, stop: int) -> int:
 
 @kernel
 def _mark_foldable(data: bytes, ends: Array, foldable: Array) -> None:
-    at = np.int64(0)
+    at = signed(0)
     for index, stop in enumerate(ends):
         at = _end_of_ascii(data, at, stop)
         while at < stop:
@@ -130,7 +130,7 @@ def split_words(
             # No branch here depends on the text: one mispredicted per word would double the time.
             for place in range(np.uint64(at), np.uint64(end)):
                 byte = _ASCII_FOLDED[data[place]]
-                role = np.int64(byte != _SPACE)
+                role = signed(byte != _SPACE)
                 text[np.uint64(size)], edges[np.uint64(edge)] = byte, size
                 edge += role ^ inside
                 size += role | inside

@@ -1,8 +1,9 @@
 """Predictions by column, and their compiled Avro encoding: fastavro would take longer to write a
 prediction than a model takes to make it."""
 
+import math
 from collections.abc import Iterator, Sequence
-from itertools import chain
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,6 +15,7 @@ from bayes_stream.formats.values import from_micros
 NO_TIME = np.iinfo(np.int64).min
 _LONGEST_NUMBER = 12  # bytes, with its union's tag
 _ROWS_PER_BLOCK = 2048
+_DICTS_AT_ONCE = 200  # so few that the garbage collector does not wake for them
 
 
 class Chances(NamedTuple):
@@ -174,16 +176,18 @@ def _joined(parts: Sequence[Any]) -> Column:
     return whole
 
 
-def _as_list(name: str, column: Column) -> list[Any]:
+def _as_list(name: str, column: Column, rows: slice) -> list[Any]:
     if isinstance(column, Chances):
-        counts = (column.indices >= 0).sum(axis=1).tolist()
-        names = np.array([*column.names, None], object)[column.indices].tolist()
-        return [dict(zip(n[:c], v)) for n, v, c in zip(names, column.values.tolist(), counts)]
+        indices, values = column.indices[rows], column.values[rows].tolist()
+        names, counts = column.names.__getitem__, (indices >= 0).sum(axis=1).tolist()
+        return [
+            dict(zip(map(names, i[:n]), v)) for i, v, n in zip(indices.tolist(), values, counts)
+        ]
     if isinstance(column, list):
-        return column
+        return column[rows]
     if name == "time":
-        return [None if time == NO_TIME else from_micros(time) for time in column.tolist()]
-    return np.where(np.isfinite(column), column.astype(object), None).tolist()  # type: ignore
+        return [None if time == NO_TIME else from_micros(time) for time in column[rows].tolist()]
+    return [value if math.isfinite(value) else None for value in column[rows].tolist()]
 
 
 class Predictions:
@@ -205,8 +209,10 @@ class Predictions:
 
     def rows(self) -> Iterator[dict[str, Any]]:
         names = [field["name"] for field in self.schema["fields"] if field["name"] in self.columns]
-        lists = [_as_list(name, self.columns[name]) for name in names]
-        return (dict(zip(names, row)) for row in zip(*lists))
+        for start in range(0, len(self), _DICTS_AT_ONCE):
+            rows = slice(start, start + _DICTS_AT_ONCE)
+            for row in zip(*(_as_list(name, self.columns[name], rows) for name in names)):
+                yield dict(zip(names, row))
 
     def to_avro(self) -> bytes:
         """Blocks for an uncompressed container. Each column is written into the rows' slots, and
@@ -223,5 +229,5 @@ class Predictions:
         cuts = [*range(0, len(self), _ROWS_PER_BLOCK), len(self)]
         return b"".join(
             avro.block(stop - first, slots[places[first] : places[stop]].data)
-            for first, stop in zip(cuts, cuts[1:])
+            for first, stop in pairwise(cuts)
         )

@@ -215,7 +215,7 @@ class TextReader:
         if position.conventions is None and lines:
             sample = [row[2] for row in tables.split_rows(position.table, lines, SAMPLE, final)]
             found_out = _conventions(self._reading, sample)
-            usual = "." if position.table.delimiter == "," else None
+            usual: Any = "." if position.table.delimiter == "," else None
             position.conventions = Conventions(found_out.decimal or usual, found_out.day_first)
         rows = list(
             tables.split_rows(position.table, lines, 1 if overlong else limit, final or overlong)

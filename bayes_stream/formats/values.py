@@ -13,6 +13,7 @@ from dateutil import parser, tz
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_799 * 10**6  # the years 1 and 9999
+_NUMBERS: Any = (float, int, Real, Decimal)
 _MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"])
 _DECORATION = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥ '’\u00a0\u202f"))
 _GROUPED = {
@@ -62,7 +63,7 @@ def to_number(value: Any, conventions: Conventions) -> float | None:
         return _parse_number(value, conventions.decimal)
     if value is None or value != value:
         return None
-    if not isinstance(value, float | int | Real | Decimal) or not -1e308 < value < 1e308:
+    if not isinstance(value, _NUMBERS) or not -1e308 < value < 1e308:
         raise ValueError(f"{value!r:.80} is not a finite number")
     return float(value)
 
@@ -106,9 +107,7 @@ def to_micros(value: Any, conventions: Conventions) -> int | None:
         micros = (value - EPOCH.date()) // MICROSECOND
     elif hasattr(value, "micros"):  # Beam's Timestamp
         micros = value.micros
-    elif (
-        isinstance(value, int | float | Real) and not isinstance(value, bool) and abs(value) < 1e20
-    ):
+    elif isinstance(value, _NUMBERS) and not isinstance(value, bool) and abs(value) < 1e20:
         # Seconds, or a finer unit if that many seconds would be past the year 5000.
         per_second = 1000 ** sum(abs(value) >= limit for limit in (1e11, 1e14, 1e17))
         micros = round(Decimal(str(value)) * 10**6 / per_second)
@@ -154,4 +153,4 @@ def _zone(name: str | None, offset: int | None) -> Any:
 
 
 def from_micros(micros: int | None) -> datetime | None:
-    return None if micros is None else EPOCH + timedelta(microseconds=micros)
+    return None if micros is None else EPOCH + micros * MICROSECOND

@@ -83,7 +83,7 @@ def submit(
         layout, offsets = msgspec.convert(old.job["layout"], Layout), old.offsets
     else:
         samples = (sources.chunks_of(path, job.input, wanted) for path in paths)
-        inferred = infer_layout(job.fields, plan.model, samples, False, bool(topics or start_from))
+        inferred = infer_layout(job.fields, plan.model, samples, bool(topics or start_from))
         layout, offsets = inferred or _inherited_layout(plan), offsets_learnt(plan.start, topics)
         _write_start(plan, plan.recipe(layout), folder)
     recipe = plan.recipe(layout)
@@ -99,8 +99,11 @@ def submit(
         result = records | PredictAndLearn(
             recipe.model.fresh(),  # what it has learnt is in the folder, not in the graph
             **msgspec.structs.asdict(layout),
-            **{"top": job.top, "policy": job.stream, "shards": job.shards},
-            **{"checkpoint": folder, "checkpoint_every": job.checkpoint_every},
+            top=job.top,
+            policy=job.stream,
+            checkpoint=folder,
+            checkpoint_every=job.checkpoint_every,
+            shards=job.shards,
             cache_bytes=job.cache_bytes,
         )
         write_results(result, out, Topic.parse(publish) if publish else None)

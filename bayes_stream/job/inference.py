@@ -6,14 +6,12 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
-import msgspec
-
 from bayes_stream.formats.readers import SAMPLE
 from bayes_stream.formats.records import Chunk, fold
 from bayes_stream.formats.values import Conventions, to_number
 from bayes_stream.job.settings import SettingsError
 from bayes_stream.learner.parsing import ROLES, FieldType, Layout
-from bayes_stream.models.classifier import NaiveBayes
+from bayes_stream.models.numeric import StudentRegressor
 from bayes_stream.models.stored import Model
 from bayes_stream.models.variants import CategoricalNB, GaussianNB
 
@@ -47,6 +45,12 @@ class _Sample:
                 self.cells[name] = self.cells.setdefault(first, [])
             if early and value not in (None, ""):
                 self.cells[name].append((value, conventions))
+
+    def cells_of(self, name: str) -> list[_Cell]:
+        return self.cells[self.names[fold(name)]]
+
+    def is_nested(self, name: str) -> bool:
+        return any(isinstance(value, dict | list) for value, _ in self.cells_of(name))
 
     def lacks(self, name: str) -> str:
         close = difflib.get_close_matches(fold(name), self.names, 1)
@@ -84,81 +88,62 @@ def _type_for(model: Model, name: str, cells: list[_Cell]) -> FieldType:
     if isinstance(model, CategoricalNB):
         return "category"
     found = _type_of(cells)
-    numeric = isinstance(model, GaussianNB) or hasattr(model, "predict_interval_one")
-    if numeric and found in ("text", "category") and not all(type(v) is bool for v, _ in cells):
+    if not isinstance(model, GaussianNB | StudentRegressor):
+        return found
+    if found in ("text", "category") and not all(type(value) is bool for value, _ in cells):
         raise SettingsError(
             f"{type(model).__name__} takes numbers, but field {name!r} has values such as"
-            f" {cells[0][0]!r:.40}. Name the fields to use with --feature, or say --type {name}=number."
+            f" {cells[0][0]!r:.40}. Name the fields to use with --feature, or say"
+            f" --type {name}=number."
         )
-    return "number" if numeric else found
+    return "number"
 
 
 def infer_layout(
-    given: Layout, model: Model, sources: Iterator[Iterator[Chunk]], follow: bool, trained: bool
+    given: Layout, model: Model, sources: Iterator[Iterator[Chunk]], labels_may_wait: bool
 ) -> Layout | None:
-    """The layout with its features and their types settled. None until a record shows them."""
-    named = [name for name in msgspec.structs.astuple(given)[:6] if name]
-    named += [*(given.features or ()), *given.types]
+    """The layout with its features and their types settled. None until a record shows them.
+
+    Unless `labels_may_wait`, or records have ids, an input with no label is a mistake.
+    """
+    named = [*given.parts.values(), *(given.features or ()), *given.types]
     sample = _Sample(sources, set(map(fold, named)))
-    if not sample.names:
+    free = sample.names.keys() - set(map(fold, given.parts.values()))
+    parts = {role: role for role in ROLES if role in free} | given.parts
+    taken = set(map(fold, parts.values()))
+    others = [name for folded, name in sample.names.items() if folded not in taken]
+    present = {role for role, name in parts.items() if fold(name) in sample.names}
+    over_time = not model.classifies and "time" in present and not given.features
+    bare = not others and "text" not in present and model.needs_features and not over_time
+    if not sample.names or (bare and {"id", "label"} <= present):
         return None
-    taken = set(map(fold, named[: len(named) - len(given.features or ()) - len(given.types)]))
-    roles = {role: getattr(given, role) for role in ROLES}
-    roles |= {
-        role: role for role in ROLES if not roles[role] and role in sample.names.keys() - taken
+    _check_names(named, sample, parts.get("label"), others, labels_may_wait, "id" in present)
+    if given.features is None and "text" in parts:
+        return Layout(**parts)  # type: ignore[arg-type]
+    features = given.features or [name for name in others if not sample.is_nested(name)]
+    if not features and model.needs_features:
+        if not over_time:
+            raise SettingsError(f"there is nothing to learn from; the fields are {sample.listed}")
+        features = [parts["time"]]
+    fixed: dict[str, FieldType] = {parts.get("text", ""): "text", parts.get("time", ""): "number"}
+    fixed |= (getattr(model, "types", None) or {}) | given.types  # a trained model keeps its own
+    declared = {fold(name): kind for name, kind in fixed.items()}
+    types = {
+        name: declared.get(fold(name)) or _type_for(model, name, sample.cells_of(name))
+        for name in [*filter(None, [given.text]), *features]
     }
-    parts = {fold(name) for name in (*roles.values(), given.weight) if name}
-    others = [name for folded, name in sample.names.items() if folded not in parts]
-    only_labels = roles["id"] and fold(roles["label"]) in sample.names and not others
-    if only_labels and fold(roles["text"]) not in sample.names and model.needs_features:
-        if roles["time"] is None or model.classifies:
-            return None
-    _check_names(named, sample, given, roles, follow or trained)
-    features = given.features
-    if features is None and not roles["text"]:
-        features = [
-            n for n in others if not any(isinstance(v, dict | list) for v, _ in sample.cells[n])
-        ]
-        if not features and roles["time"] and not model.classifies and model.needs_features:
-            features = [roles["time"]]
-        if not features and model.needs_features:
-            raise SettingsError(
-                f"the input has nothing to learn from; its fields are {sample.listed}"
-            )
-    declared = {fold(name): kind for name, kind in given.types.items()}
-    if isinstance(model, NaiveBayes):  # a model that was trained before keeps its types
-        declared = {
-            fold(n): kind for n, kind in (getattr(model, "types", None) or {}).items()
-        } | declared
-    types: dict[str, Any] = {}
-    if features is not None:
-        text = roles["text"] if given.text else None
-        for name in [*([text] if text else []), *features]:
-            if fold(name) == fold(roles["text"]):
-                types[name] = declared.get(fold(name), "text")
-            elif roles["time"] and fold(name) == fold(roles["time"]):
-                types[name] = "number"
-            else:
-                cells = sample.cells[sample.names[fold(name)]]
-                types[name] = declared.get(fold(name)) or _type_for(model, name, cells)
-        roles["text"] = text
-    return Layout(**roles, weight=given.weight, features=features, types=types)
+    return Layout(**parts | {"text": given.text}, features=features, types=types)
 
 
 def _check_names(
-    named: list[str], sample: _Sample, given: Layout, roles: dict[str, Any], may_wait: bool
+    named: list[str], sample: _Sample, label: str | None, others: list[str], wait: bool, ids: bool
 ) -> None:
-    labels_may_come = may_wait or roles["id"] is not None
     for name in named:
-        if fold(name) not in sample.names:
-            misspelt = difflib.get_close_matches(fold(name), sample.names, 1)
-            has_fields_to_spare = len(sample.names) > sum(map(bool, roles.values())) - 1
-            if (
-                name != given.label
-                or misspelt
-                or not labels_may_come
-                or (has_fields_to_spare and not may_wait)
-            ):
-                raise SettingsError(sample.lacks(name))
-    if not roles["label"] and not labels_may_come:
+        if fold(name) in sample.names:
+            continue
+        # Labels may be yet to come, unless it looks as if they are here under another name.
+        misspelt = difflib.get_close_matches(fold(name), sample.names, 1)
+        if name != label or misspelt or not (wait or (ids and "label" not in map(fold, others))):
+            raise SettingsError(sample.lacks(name))
+    if not (label or wait or ids):
         raise SettingsError(f"{sample.lacks('label')} Name the one to predict with --label.")

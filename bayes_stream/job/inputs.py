@@ -17,7 +17,7 @@ _FILES = "files"
 
 def likely_names(fields: Layout) -> set[str]:
     """Those that would mark a row as the header."""
-    return {*map(fold, [getattr(fields, role) or role for role in ROLES] + (fields.features or []))}
+    return {*map(fold, [*ROLES, *fields.parts.values(), *(fields.features or ())])}
 
 
 def _is_stream(name: str) -> bool:
@@ -93,5 +93,6 @@ class Inputs:
         return chunks + [chunk for topic in self._topics.values() for chunk in topic.read(limit)]
 
     def close(self) -> None:
-        for source in self._files, *self._topics.values():
-            source.close()
+        self._files.close()
+        for topic in self._topics.values():
+            topic.close()

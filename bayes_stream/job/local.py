@@ -52,7 +52,7 @@ class Progress:
 
 class _Slice(NamedTuple):
     batches: dict[str, bytes]
-    count: int
+    records: int
     accepted: int
     positions: dict[str, Any]
     share: float | None
@@ -119,12 +119,12 @@ class LocalJob:
                 if piece.full and self._layout and not stop.is_set():
                     ahead = reader.submit(self._read, inputs, follow, size)
                 last = not piece.full and not inputs.is_live
-                quiet = 0 if piece.count else time.monotonic() - busy_at
+                quiet = 0 if piece.records else time.monotonic() - busy_at
                 release = self._release(last, follow, quiet)
-                if piece.count or release is not None:
+                if piece.records or release is not None:
                     fold_at = _FOLD_LAST if last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
                     self._commit(piece, Block(piece.batches, release, fold_at))
-                    busy_at = time.monotonic() if piece.count else busy_at
+                    busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
                 elif last:
                     self._note_positions(piece)
@@ -153,7 +153,7 @@ class LocalJob:
         if not self._layout:
             trained = bool(self._plan.start or self._recipe.seed or self._resuming)
             model, samples = self._plan.model, inputs.samples()
-            self._set_layout(infer_layout(job.fields, model, samples, follow, trained))
+            self._set_layout(infer_layout(job.fields, model, samples, follow or trained))
         parser, size, deadline = self._parser, 0, time.monotonic() + _LONGEST_READ
         while parser.count < job.slice and size < most_bytes:
             if not (chunks := inputs.read(job.slice - parser.count)):
@@ -203,7 +203,7 @@ class LocalJob:
         self._folder.commit(new, change.entries, change.whole)
         self._base, self._clock, self._due = new, change.clock, change.due
         progress = self.progress
-        progress.read += piece.count
+        progress.read += piece.records
         progress.totals.update(change.totals)
         progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys
 

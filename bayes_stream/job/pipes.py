@@ -5,7 +5,7 @@ import select
 import sys
 import time
 from collections.abc import Collection
-from typing import Any
+from typing import Any, cast
 
 from bayes_stream.formats.readers import Reading, TextReader, open_reader
 from bayes_stream.formats.records import Chunk
@@ -38,9 +38,9 @@ class Stream:
     def __init__(self, name: str, reading: Reading, wanted: Collection[str]) -> None:
         descriptor = sys.stdin.fileno() if name == "-" else os.open(name, os.O_RDONLY)
         self._name = "stdin" if name == "-" else name
-        self._pipe: Any = _Pipe(descriptor)
+        self._pipe = _Pipe(descriptor)
         with blaming(self._name):
-            self._reader = open_reader(self._name, self._pipe, reading, wanted)
+            self._reader = open_reader(self._name, cast(Any, self._pipe), reading, wanted)
         self.ended = False
 
     def read(self, limit: int) -> Chunk | None:

@@ -9,8 +9,8 @@ from bayes_stream.formats import storage
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.job import launches
-from bayes_stream.job.topics import Topic
 from bayes_stream.job.settings import Job, job_from, merged, model_from, with_types
+from bayes_stream.job.topics import Topic
 from bayes_stream.learner.origins import require_same
 from bayes_stream.learner.parsing import Layout
 from bayes_stream.learner.shard import Recipe

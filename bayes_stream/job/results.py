@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from itertools import chain
 from typing import Any
 
 from bayes_stream.formats import avro, storage
@@ -13,7 +14,7 @@ _KEYS_WITH_KEYWORDS = 100
 
 
 def rows_at(path: str) -> Iterator[dict[str, Any]]:
-    """The rows of an Avro file, of a folder of them, or of a job folder's predictions, once each."""
+    """The rows of an Avro file, of a folder of them, or of a job's predictions, once each."""
     predictions = storage.join(path, "predictions")
     files = (
         [path]
@@ -23,7 +24,7 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
     if not files and not storage.exists(path):
         raise InputError(f"there is nothing at {path}")
     seen: set[tuple[str, str]] = set()
-    for row in avro.latest_attempts(lambda: (row for file in files for row in _rows_in(file))):
+    for row in avro.latest_attempts(lambda: chain.from_iterable(map(_rows_in, files))):
         if str(row.get("place")).startswith("kafka://"):  # a replay rejects a message again
             if (row["place"], row["raw"]) in seen:
                 continue

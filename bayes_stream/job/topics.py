@@ -75,8 +75,9 @@ class Kafka:
         self._kafka, self._topic, self._reading = kafka_library(), topic, reading
         self._schema, self._follow = value_schema(reading), follow
         self._offsets = {int(partition): offset for partition, offset in (stored or {}).items()}
-        ours = {"enable.auto.commit": False, "enable.partition.eof": True, "log_level": 0}
+        ours: dict[str, Any] = {"enable.auto.commit": False, "enable.partition.eof": True}
         ours |= {
+            "log_level": 0,
             "auto.offset.reset": "error",
             "fetch.wait.max.ms": 100,
             "fetch.queue.backoff.ms": 10,

@@ -44,7 +44,8 @@ class Classes:
         return self._columns.get(fold(label)) if column is None else column
 
     def column_for(self, label: str) -> int:
-        if (column := self.find(label)) is not None:
+        column = self._columns.get(label)
+        if column is not None or (column := self.find(label)) is not None:
             return column
         if len(self.values) >= MAX_CLASSES:
             reason = f"the key has reached the limit of {MAX_CLASSES:,} classes"

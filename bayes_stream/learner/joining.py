@@ -54,6 +54,10 @@ class Memory(OrderedDict[str, Held]):
         self.size += held.size
         return self.size > self._max_size or len(self) > self._max_count
 
+    def trim(self) -> None:
+        while self.size > self._max_size or len(self) > self._max_count:
+            self.size -= self.popitem(last=False)[1].size
+
     def expire(self, clock: int | None) -> Iterator[Held]:
         while self:
             id, oldest = next(iter(self.items()))
@@ -100,7 +104,7 @@ class Joiner:
                 if id is not None and (event.x is None or id in learnt or id in records):
                     self._follow_up(id, event, source)
                 else:
-                    self._admit(event, labels.take(id) if id in labels else None)
+                    self._admit(event, labels.take(id) if id and id in labels else None)
             except RefusalError as refusal:
                 self._reject(event, refusal.code, str(refusal))
             if self._ages:
@@ -147,8 +151,7 @@ class Joiner:
     def _remember(self, event: Event, label: float) -> None:
         learnt = self.learnt
         if event.id is not None and learnt.put(event.id, Held(event, size_of(event.x), 0, label)):
-            for _ in learnt.expire(None):
-                pass
+            learnt.trim()
 
     def _follow_up(self, id: str, event: Event, source: str) -> None:
         held = self.learnt.get(id) or self.records.get(id)

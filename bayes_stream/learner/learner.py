@@ -62,7 +62,13 @@ _NOWHERE = Output()  # so that a learner holds no output between calls
 
 
 def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
-    lists = {"rejects": {}, "alarms": {}, "classes": [], "drift": [], "posterior": {}}
+    lists: dict[str, Any] = {
+        "rejects": {},
+        "alarms": {},
+        "classes": [],
+        "drift": [],
+        "posterior": {},
+    }
     written_at = from_micros(time.time_ns() // 1000)
     head = {"key": key, "scheduled": False, "dropped": dropped, "written_at": written_at}
     return _BLANK_REPORT | lists | head

@@ -5,6 +5,7 @@ from datetime import date
 from decimal import Decimal
 from itertools import repeat
 from typing import Any, Literal, NamedTuple
+from uuid import UUID
 
 import msgspec
 import numpy as np
@@ -37,6 +38,7 @@ ROLES = ("text", "label", "key", "id", "time")
 NO_KEY = ""
 MAX_NAME = 1024  # characters in a key, an id or a class
 _MAX_SHAPES = 1000
+_NAMES = (str, int, float, np.generic, Decimal, date, UUID)
 _NO_CONVENTIONS = Conventions()
 
 FieldType = Literal["text", "category", "number", "any"]
@@ -56,6 +58,11 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weight: str | None = None
     features: list[str] | None = None  # if None: the text alone, or else every other field
     types: dict[str, FieldType] = {}
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """The fields that are named, by their part."""
+        return {role: name for role in (*ROLES, "weight") if (name := getattr(self, role))}
 
 
 class RefusalError(ValueError):
@@ -120,9 +127,8 @@ def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
             return None
         if isinstance(value, bytes):
             value = value.decode(errors="backslashreplace")
-        elif not isinstance(value, str | int | float | np.generic | Decimal | date):
-            if not hasattr(value, "hex"):  # a UUID will do
-                raise ValueError(f"{what} must be a string or a number, got {value!r:.80}")
+        elif not isinstance(value, _NAMES):
+            raise ValueError(f"{what} must be a string or a number, got {value!r:.80}")
         value = str(spelling(value))
     if len(value) > longest:
         raise ValueError(f"{what} is over the limit of {longest:,} characters")
@@ -237,9 +243,9 @@ class Parser:
             event.x = {}
         if size_of(event.x) > MAX_RECORD_SIZE:
             raise RefusalError(*too_large("")[1:])
-        if event.x == {} and event.id is not None and event.label is not None:
-            if self._model.needs_features and not isinstance(self._model, NaiveBayes):
-                event.x = None
+        is_label = event.id is not None and event.label is not None
+        if event.x == {} and is_label and not self._classifies and self._model.needs_features:
+            event.x = None  # a row whose features are blank
         if event.x is None and (event.id is None or event.label is None):
             wanted = self._layout.features or self._layout.text or "a text or other features"
             reason = f"it has neither {wanted!r} nor an id and a label, only {list(record)!r:.300}"
@@ -254,7 +260,7 @@ class Parser:
         def find(name: str | None) -> Any:
             return name if name in names else actual.get(fold(name)) if name else None
 
-        named = {fold(name) for name in msgspec.structs.astuple(layout)[:6] if name}
+        named = set(map(fold, layout.parts.values()))
         roles = {
             role: find(getattr(layout, role) or (None if role in named else role)) for role in ROLES
         }
@@ -265,7 +271,7 @@ class Parser:
             wanted = []
         else:
             wanted = [name for name in names if name not in roles.values() and name != ""]
-        features = []
+        features: list[Any] = []
         for name in dict.fromkeys(wanted):
             if (found := find(name)) is not None:
                 kind = layout.types.get(name, "text" if found == roles["text"] else "any")

@@ -91,7 +91,8 @@ class Served:
         learner, count = self.learner(key), len(events)
         model = learner.model
         forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
-        columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top) | {
+        columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top)
+        columns |= {
             "id": [event.id for event in events],
             "time": np.array([NO_TIME if event.time is None else event.time for event in events]),
             "key": [key] * count,

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, fixed_kernel, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, fill_bag
 from bayes_stream.features.fields import NUMBER, PAIR
 from bayes_stream.models.blend import add_blended, update
@@ -163,7 +163,7 @@ def blended_scores(
     _score_habits(table, tuning.habits, scores)
     mass, unit = 0.0, 1 / table.tally[0].scale
     for index, feature in enumerate(features):
-        field = np.int64(feature.field)
+        field = signed(feature.field)
         if field >= len(table.sizes):
             continue
         places = tuning.places[field]
@@ -266,7 +266,7 @@ def _unlearn_errors(table: Table, features: Array, label: int, weight: float) ->
             cell.extra *= max(1 + weight * feature.value / cell.count, 0.0)
 
 
-@kernel
+@fixed_kernel
 def predict_and_learn(
     table: Table,
     moments: Array,
@@ -287,7 +287,7 @@ def predict_and_learn(
     total, chances, calibrated, errors = sheet[-4], sheet[-3], sheet[-2], sheet[-1]
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
-        features = bag.features[: fill_bag(bag, data, parts, first, step.end, np.int64(PAIRS_READ))]
+        features = bag.features[: fill_bag(bag, data, parts, first, step.end, signed(PAIRS_READ))]
         unseen = look_up(table, features)
         weigh(features)
         blended_scores(table, moments, tuning, features, scores, total)

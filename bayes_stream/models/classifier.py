@@ -45,7 +45,7 @@ def counting(
     listed = vocabulary is None or (len(vocabulary) and not isinstance(vocabulary, str))
     require(listed, "vocabulary", vocabulary, "a list of words, or None for all")
     stopped = sorted({word for entry in stop_words or () for word in _as_read(entry)})
-    fixed = vocabulary and sorted({word for entry in vocabulary for word in _as_read(entry)})
+    fixed = sorted({word for entry in vocabulary or () for word in _as_read(entry)})
     return Counting(half_life, max_words, keywords, stopped, fixed or None)
 
 

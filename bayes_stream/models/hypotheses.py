@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.models.numeric import numbers, single_numbers, targets
+from bayes_stream.models.numeric import numbers, single_number, targets
 from bayes_stream.models.stored import Described, require
 
 Function = Callable[..., float] | str  # a string is an import path, "package.module:name"
@@ -133,8 +133,9 @@ class Distribution(Hypothesis):
             self._frozen = family(*args, **(kwargs or {}))  # type: ignore[misc]
         else:
             self._frozen = name
-            if type(getattr(stats, name.dist.name, None)) is type(name.dist):
-                name, args, kwargs = name.dist.name, name.args, name.kwds
+            family_name = name.dist.name
+            if type(getattr(stats, family_name, None)) is type(name.dist):
+                name, args, kwargs = family_name, self._frozen.args, self._frozen.kwds
         self.name, self.args, self.kwargs = name, args, kwargs
         require(not np.isnan(self._frozen.support()[0]), "args", args, f"valid for {name}")
         self._moments = self._frozen.mean(), self._frozen.std()
@@ -158,7 +159,7 @@ class Polynomial(Hypothesis):
 
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
         with np.errstate(over="ignore"):
-            means = np.polyval(self._highest_first, single_numbers(xs, self.field))
+            means = np.polyval(self._highest_first, [single_number(x, self.field) for x in xs])
         return _normal(numbers(means.tolist(), "the curve's value"), self.noise, ys, weights)
 
 
@@ -172,7 +173,7 @@ class Curve(Hypothesis):
         self._function = _resolved(function)
 
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
-        inputs = single_numbers(xs, self.field).tolist() if self.field else xs
+        inputs = [single_number(x, self.field) for x in xs] if self.field else xs
         means = numbers([_call(self._function, x) for x in inputs], "the curve's value")
         return _normal(means, self.noise, ys, weights)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, fixed_kernel, inlined, kernel, signed
 from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag
 from bayes_stream.features.fields import NUMBER
 from bayes_stream.models.elementary import log, softmax, sum_of
@@ -96,7 +96,7 @@ def _score_ratios(rule: Rule, table: Table, features: Array, scores: Array, prod
                 _take_logs(product, scores)
                 reach = bound
             if rule.variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
-                _multiply(np.int64(MULTINOMIAL), table, word, alpha, product)
+                _multiply(signed(MULTINOMIAL), table, word, alpha, product)
             else:
                 _multiply(rule.variant, table, word, alpha, product)
     _take_logs(product, scores)
@@ -179,7 +179,7 @@ def log_joint(
     _score_ratios(rule, table, features, scores, product)
     words, floor = 0.0, -1.0
     for index, feature in enumerate(features):
-        field = np.int64(feature.field)
+        field = signed(feature.field)
         if field >= len(table.sizes):
             continue
         if feature.kind == NUMBER:
@@ -213,17 +213,17 @@ def _learn(
     if rule.variant == BERNOULLI:
         for feature in features:
             feature.value = 1.0
-        tally_counts(presence, table, features, label, np.int64(-1))
+        tally_counts(presence, table, features, label, signed(-1))
     count_features(table, features, text, label, weight)
     observe_numbers(moments, features, label, weight)
     if rule.variant == BERNOULLI:
-        tally_counts(presence, table, features, label, np.int64(1))
+        tally_counts(presence, table, features, label, signed(1))
         fading = table.tally[0].growth > 1
         first, stop = (0, len(presence.sizes)) if fading else (label, label + 1)
         sum_absent(presence, table, rule.alpha, first, stop)
 
 
-@kernel
+@fixed_kernel
 def predict_and_learn(
     rule: Rule,
     table: Table,
@@ -245,7 +245,7 @@ def predict_and_learn(
     least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
-        features = bag.features[: fill_bag(bag, data, parts, first, step.end, np.int64(ALL_PAIRS))]
+        features = bag.features[: fill_bag(bag, data, parts, first, step.end, signed(ALL_PAIRS))]
         unseen = look_up(table, features)
         if index != prepared and len(posteriors):
             step.unseen = unseen

@@ -20,28 +20,25 @@ class Predictive(NamedTuple):
     stddev: float  # infinite while the records so far say too little
 
 
-def numbers(values: Sequence[Any], name: str, most: float = MAX_NUMBER) -> Array:
-    """Values that must be finite numbers, as an array."""
-    if not set(map(type, values)) <= {float, np.float64}:
-        return np.array([checked_number(name, value, -most, most) for value in values], float)
-    array = np.array(values, float)
-    for bad in array[~(np.abs(array) <= most)].tolist():
-        checked_number(name, bad, -most, most)
-    return array
+def number(name: Any, value: Any, most: float = MAX_NUMBER) -> float:
+    if type(value) is float and -most <= value <= most:
+        return value
+    return checked_number(name, value, -most, most)
+
+
+def numbers(values: Iterable[Any], name: str) -> Array:
+    return np.array([number(name, value) for value in values], float)
 
 
 def targets(ys: Sequence[Any], weights: Sequence[float]) -> Array:
     """The labels that are to be learnt, and NaN for the others."""
-    if all(weights):
-        return numbers(ys, "label")
-    known = numbers([y if weight else 0.0 for y, weight in zip(ys, weights)], "label")
-    return np.where(weights, known, np.nan)
+    return np.array([number("label", y) if w else math.nan for y, w in zip(ys, weights)], float)
 
 
-def single_numbers(xs: Sequence[Any], field: str | None) -> Array:
-    """The x of each record, which is a number, or a dict with that one field."""
-    values = [_only_value(x, field) if isinstance(x, dict | Mapping) else x for x in xs]
-    return numbers(values, field or "x")
+def single_number(x: Any, field: str | None) -> float:
+    """The x of a record, which is a number, or a dict with that one field."""
+    is_record = type(x) is not float and isinstance(x, Mapping)
+    return number(field or "x", _only_value(x, field) if is_record else x)
 
 
 def _only_value(record: Mapping[Any, Any], field: str | None) -> Any:
@@ -61,7 +58,7 @@ class Regressor(Model, base.Regressor):
         self.step_many([x], [y], [checked_weight(w)])
 
     def predict_one(self, x: Any, **kwargs: Any) -> float:
-        return self.predict_distribution_one(x).mean
+        return self.step_many([x], [None], [0.0]).values.item(MEAN)
 
     def predict_distribution_one(self, x: Any) -> Predictive:
         """The mean and standard deviation of the next y at x, noise included."""

@@ -19,16 +19,16 @@ from bayes_stream.models.numeric import (
     MEAN,
     STDDEV,
     StudentRegressor,
-    numbers,
-    single_numbers,
-    targets,
+    number,
+    single_number,
 )
-from bayes_stream.models.stored import Forecasts, check_half_life, require
+from bayes_stream.models.stored import Forecasts, checked_weight, fading, require
 
 # The prior's widths: the variance of the curve over that of the noise, which is g / n.
 WIDTHS = 10.0 ** np.arange(-2, 14)
 _SEEN, _ORIGIN, _UNIT, _LEVEL = range(4)  # x is measured from an origin in a unit, y from a level
-_SCORE, _WEIGHT, _CENTRE, _SPREAD = range(4)  # for each degree and width
+_SCORE, _WEIGHT, _CENTRE, _SPREAD, _SPARE = range(5)  # rows of the grid of degrees and widths
+_NO_FORECASTS = np.empty((0, 3))
 _LEAST_PIVOT = 1e-10  # below this share of its column, a power adds nothing to the lower ones
 _FARTHEST = 1e12  # units from the origin; keeps the powers finite
 
@@ -83,6 +83,20 @@ def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: Array) -> 
 
 
 @inlined
+def _choose(grid: Array, integrate: bool, posterior: Array) -> None:
+    """Set the posterior over degrees, and the weights with which the models predict."""
+    scores, weights, widths = grid[_SCORE], grid[_WEIGHT], len(WIDTHS)
+    softmax(scores, weights)
+    for degree in range(len(posterior)):
+        posterior[degree] = sum_of(weights[degree * widths : (degree + 1) * widths])
+    if not integrate:
+        best = largest(scores)
+        for at in range(len(weights)):
+            weights[at] = scores[at] == best
+        scale(weights, 1 / sum_of(weights))
+
+
+@inlined
 def _forecast(grid: Array, freedom: float, y: float, forecast: Array) -> None:
     weights, centres, spreads = grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD]
     mean, between, density = centres[0], 0.0, 0.0
@@ -133,41 +147,34 @@ def _follow(factor: Array, frame: Array, x: float, y: float) -> None:
 def _predict_and_learn(
     factor: Array,
     frame: Array,
-    fading: float,
+    kept: float,
     integrate: bool,
     points: Array,
     forecasts: Array,
     posteriors: Array,
     grid: Array,
-    row: Array,
-    whitened: Array,
 ) -> None:
-    """`points` has the columns x, y and weight."""
-    widths = len(WIDTHS)
-    for index in range(len(points)):
-        x, y, weight = points[index, 0], points[index, 1], points[index, 2]
-        _fill_powers(row, min(max(_standardised(frame, x), -_FARTHEST), _FARTHEST))
-        whiten(factor, row, whitened)
-        _weigh_models(factor, frame, whitened, grid)
-        softmax(grid[_SCORE], grid[_WEIGHT])
-        for degree in range(len(whitened)):
-            posteriors[index, degree] = sum_of(grid[_WEIGHT, degree * widths :][:widths])
-        if not integrate:
-            best = largest(grid[_SCORE])
-            for at in range(grid.shape[1]):
-                grid[_WEIGHT, at] = grid[_SCORE, at] == best
-            scale(grid[_WEIGHT], 1 / sum_of(grid[_WEIGHT]))
-        freedom = frame[_SEEN] - 1 if integrate or frame[_SEEN] <= 1 else math.inf
+    """`points` holds x, y and weight, over and over. With no posteriors to fill, it only learns."""
+    size = len(factor)
+    row, whitened = grid[_SPARE, :size], grid[_SPARE, size : 2 * size - 1]
+    for index in range(len(points) // 3):
+        x, y, weight = points[3 * index], points[3 * index + 1], points[3 * index + 2]
+        if len(posteriors):
+            _fill_powers(row, min(max(_standardised(frame, x), -_FARTHEST), _FARTHEST))
+            whiten(factor, row, whitened)
+            _weigh_models(factor, frame, whitened, grid)
+            _choose(grid, integrate, posteriors[index])
         if len(forecasts):
+            freedom = frame[_SEEN] - 1 if integrate or frame[_SEEN] <= 1 else math.inf
             _forecast(grid, freedom, y, forecasts[index])
         if weight:
             _follow(factor, frame, x, y)
             _fill_powers(row, _standardised(frame, x))
             row[-1] = y - frame[_LEVEL]
             scale(row, math.sqrt(weight))
-            scale(factor, math.sqrt(fading))
+            scale(factor, math.sqrt(kept))
             absorb(factor, row)
-            frame[_SEEN] = frame[_SEEN] * fading + weight
+            frame[_SEEN] = frame[_SEEN] * kept + weight
 
 
 class PolynomialPosterior(StudentRegressor):
@@ -195,34 +202,42 @@ class PolynomialPosterior(StudentRegressor):
         require(valid, "max_degree", max_degree, "from 0 to 12")
         known = hyperparameters in ("integrate", "best")
         require(known, "hyperparameters", hyperparameters, '"integrate" or "best"')
-        check_half_life(half_life)
+        self._rule = fading(half_life), hyperparameters == "integrate"
         self._factor, self._frame = np.zeros((max_degree + 2, max_degree + 2)), np.zeros(4)
 
     def check(self, x: Any, y: Any) -> None:
-        single_numbers([] if x is None else [x], self.field)
-        numbers([] if y is None else [y], "label")
+        if x is not None:
+            single_number(x, self.field)
+        if y is not None:
+            number("label", y)
 
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
-        points = np.column_stack([single_numbers(xs, self.field), targets(ys, weights), weights])
+        flat: list[float] = []
+        for x, y, weight in zip(xs, ys, weights):
+            flat += single_number(x, self.field), number("label", y) if weight else math.nan, weight
         forecasts = np.empty((len(xs), 3))
-        return Forecasts(forecasts, posteriors=self._run(points, forecasts)[0])
+        return Forecasts(forecasts, None, self._run(np.array(flat, float), forecasts)[0])
 
-    def _run(self, points: Array, forecasts: Array) -> tuple[Array, Array]:
+    def learn_one(self, x: Any, y: float, w: float = 1.0) -> None:
+        point = single_number(x, self.field), number("label", y), checked_weight(w)
+        self._run(np.array(point, float), _NO_FORECASTS, weigh=False)
+
+    def _run(self, points: Array, forecasts: Array, weigh: bool = True) -> tuple[Array, Array]:
         degrees = self.max_degree + 1
-        posteriors, grid = np.empty((len(points), degrees)), np.empty((4, degrees * len(WIDTHS)))
-        fading = 0.5 ** (1 / self.half_life) if self.half_life else 1.0
-        model = self._factor, self._frame, fading, self.hyperparameters == "integrate"
-        spare = np.empty(degrees + 1), np.empty(degrees)
-        _predict_and_learn(*model, points, forecasts, posteriors, grid, *spare)
+        posteriors = np.empty((len(points) // 3 * weigh, degrees))
+        grid = np.empty((5, degrees * len(WIDTHS)))
+        _predict_and_learn(
+            self._factor, self._frame, *self._rule, points, forecasts, posteriors, grid
+        )
         return posteriors, grid
 
     def _at(self, x: float) -> tuple[Array, Array]:
-        return self._run(np.array([[x, math.nan, 0.0]]), np.empty((0, 3)))
+        return self._run(np.array([x, math.nan, 0.0]), _NO_FORECASTS)
 
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
-        _, grid = self._at(single_numbers([x], self.field)[0])
+        _, grid = self._at(single_number(x, self.field))
         freedom = self._frame[_SEEN] - 1 if self.hyperparameters == "integrate" else math.inf
         return grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD], freedom
 

@@ -187,7 +187,7 @@ class HypothesisPosterior(Model, base.Estimator):
             for h in hypotheses
         ]
 
-    def _weigh(self, log_likelihoods: Array, weights: Sequence[float]) -> tuple[Array, Array]:
+    def _weigh(self, log_likelihoods: Array, weights: Any) -> tuple[Array, Array]:
         """Update on each label. Returns the posterior before each, and the shares to predict by.
 
         A label counts for nothing if all call it impossible, or one cannot judge it yet.

@@ -3,12 +3,12 @@
 import copy
 import math
 from collections.abc import Mapping, Sequence
-from itertools import groupby
+from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, kernel
+from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.features.fields import MAX_NUMBER
 from bayes_stream.models.factor import (
     absorb,
@@ -23,13 +23,25 @@ from bayes_stream.models.numeric import (
     MEAN,
     STDDEV,
     StudentRegressor,
-    numbers,
+    number,
     targets,
 )
-from bayes_stream.models.stored import Forecasts, as_key, check_half_life, require
+from bayes_stream.models.stored import Forecasts, as_key, fading, require
 
 MAX_COEFFICIENTS = 1000
+_SEQUENCES, _ZEROS = (list, tuple, np.ndarray), repeat(0.0)
 _SPREAD, _FREEDOM = 3, 4  # further columns of the kernel's output
+
+
+@inlined
+def _fill_row(row: Array, record: Array, degree: int) -> None:
+    """From y, a weight and the fields' values, to any constant, each field's powers and y."""
+    row[0], column = 1.0, len(row) - 1 - degree * (len(record) - 2)
+    for value in record[2:]:
+        for power in range(degree):
+            row[column] = value * row[column - 1] if power else value
+            column += 1
+    row[column] = record[0]
 
 
 @kernel
@@ -38,17 +50,18 @@ def _predict_and_learn(
     prior: Array,
     seen: Array,
     noise: float,
-    fading: float,
-    rows: Array,
-    weights: Array,
+    kept: float,
+    degree: int,
+    records: Array,
     forecasts: Array,
-    whitened: Array,
-    spare: Array,
+    scratch: Array,
 ) -> None:
     """Both factors are in units of the noise's stddev. `noise` is its variance, or 0 if unknown."""
-    last = len(whitened)
-    for index in range(len(rows)):
-        row, forecast = rows[index], forecasts[index]
+    last = len(factor) - 1
+    row, spare, whitened = scratch[0], scratch[1], scratch[2, :last]
+    for index in range(len(records)):
+        forecast, weight = forecasts[index], records[index, 1]
+        _fill_row(row, records[index], degree)
         determined = whiten(factor, row, whitened)
         mean, leverage, fitted = 0.0, 0.0, 0
         for column in range(last):
@@ -60,20 +73,20 @@ def _predict_and_learn(
         spread = spread if determined and freedom > 0 and spread > 0 else math.inf
         forecast[MEAN], forecast[STDDEV] = mean, math.sqrt(t_variance(spread, freedom))
         forecast[_SPREAD], forecast[_FREEDOM], forecast[LOG_DENSITY] = spread, freedom, math.nan
-        if weights[index] == 0:
+        if weight == 0:
             continue
         if spread < math.inf:
             shape = log_t_shape(row[last] - mean, spread, freedom)
             forecast[LOG_DENSITY] = log_t_constant(freedom) + shape
-        if fading < 1:  # the prior must not fade with the records, so its loss is made good
-            scale(factor, math.sqrt(fading))
+        if kept < 1:  # the prior must not fade with the records, so its loss is made good
+            scale(factor, math.sqrt(kept))
             for line in range(last):
                 for column in range(last + 1):
-                    spare[column] = prior[line, column] * math.sqrt(1 - fading)
+                    spare[column] = prior[line, column] * math.sqrt(1 - kept)
                 absorb(factor, spare)
-        scale(row, math.sqrt(weights[index]))
+        scale(row, math.sqrt(weight))
         absorb(factor, row)
-        seen[0] = seen[0] * fading + weights[index]
+        seen[0] = seen[0] * kept + weight
 
 
 class BayesianRegression(StudentRegressor):
@@ -105,7 +118,9 @@ class BayesianRegression(StudentRegressor):
         require(isinstance(degree, int) and 0 <= degree <= 20, "degree", degree, "from 0 to 20")
         known = noise_variance is None or 0 < noise_variance < math.inf
         require(known, "noise_variance", noise_variance, "positive, or None to learn it")
-        check_half_life(half_life)
+        self._rule = float(noise_variance or 0), fading(half_life), degree
+        self._most = MAX_NUMBER ** (1 / (degree or 1))
+        self._sole = fields[0] if fields and len(fields) == 1 else "x"  # the field of a bare number
         self._names: list[Any] = []
         self._seen = np.zeros(1)
         self._factor = self._prior = self._prior_factor(int(intercept))
@@ -133,7 +148,7 @@ class BayesianRegression(StudentRegressor):
             factor[range(size), range(size)] = variance**-0.5
         else:
             valid = variance.shape == (size, size) and np.allclose(variance, variance.T, atol=0)
-            valid = valid and np.all(np.linalg.eigvalsh(variance) > 0)
+            valid = valid and bool(np.all(np.linalg.eigvalsh(variance) > 0))
             require(valid, "prior_variance", self.prior_variance, "symmetric and positive definite")
             upper_root = np.linalg.cholesky(variance[::-1, ::-1])[::-1, ::-1]
             factor[:size, :size] = np.triu(np.linalg.inv(upper_root))
@@ -159,33 +174,22 @@ class BayesianRegression(StudentRegressor):
             raise ValueError(f"the fields need more than {MAX_COEFFICIENTS:,} coefficients")
         return new
 
-    def _columns(self, xs: Sequence[Any]) -> list[tuple[int, dict[Any, Array]]]:
-        """Runs of records that have the same fields: how many, and their values by field."""
-        most = MAX_NUMBER ** (1 / (self.degree or 1))
-        sole = self._names[0] if self.fields and len(self._names) == 1 else "x"
-        if all(issubclass(kind, float | int | np.number) for kind in set(map(type, xs))):
-            return [(len(xs), {sole: numbers(xs, sole, most)})]
-        runs = []
-        for names, run in groupby(
-            [x if type(x) is dict else self._dict(x, sole) for x in xs], tuple
-        ):
-            records = list(run)
-            values = {n: [0.0 if r[n] is None else r[n] for r in records] for n in names}
-            runs.append((len(records), {n: numbers(v, n, most) for n, v in values.items()}))
-        return runs
-
-    def _dict(self, x: Any, sole: Any) -> Mapping[Any, Any]:
-        if not isinstance(x, list | tuple | np.ndarray):
-            return x if isinstance(x, Mapping) else {sole: x}
-        names = self.fields or ([sole] if len(x) == 1 else range(len(x)))
-        require(len(x) == len(names), "a record", x, f"{len(names)} numbers")
-        return dict(zip(names, x))
+    def _values(self, x: Any) -> dict[Any, float]:
+        """A record's numbers, by field."""
+        if type(x) is float and -self._most <= x <= self._most:
+            return {self._sole: x}
+        if isinstance(x, _SEQUENCES):
+            names = self.fields or ([self._sole] if len(x) == 1 else range(len(x)))
+            require(len(x) == len(names), "a record", x, f"{len(names)} numbers")
+            x = dict(zip(names, x))
+        items = x.items() if isinstance(x, Mapping) else [(self._sole, x)]
+        return {name: number(name, v, self._most) for name, v in items if v is not None}
 
     def check(self, x: Any, y: Any) -> None:
         if x is not None:
-            self._new_names(self._columns([x])[0][1], self._names)
+            self._new_names(self._values(x), self._names)
         if y is not None:
-            numbers([y], "label")
+            number("label", y)
 
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
@@ -193,39 +197,39 @@ class BayesianRegression(StudentRegressor):
         return Forecasts(self._forecasts(xs, ys, weights)[:, :_SPREAD])
 
     def _forecasts(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
-        runs, labels, amounts = self._columns(xs), targets(ys, weights), np.array(weights, float)
-        self._new_names({name for _, columns in runs for name in columns}, self._names)
-        forecasts, start = np.empty((len(xs), 5)), 0
-        for count, columns in runs:
-            stop = start + count
-            if new := self._new_names(columns, self._names):
-                # Until one of these records is learnt, its fields leave no trace in the model.
-                first = int(np.append(amounts[start:stop], 1).astype(bool).argmax())
-                trial, early = copy.copy(self), slice(start, start + first)
-                trial._widen(new)
-                trial._run(columns, slice(first), labels[early], amounts[early], forecasts[early])
-                start += first
-                if start < stop:
-                    self._widen(new)
-            rest, own = slice(start, stop), slice(count - (stop - start), count)
-            self._run(columns, own, labels[rest], amounts[rest], forecasts[rest])
-            start = stop
+        flat: list[float] = []
+        names, known = self._names, set(self._names)
+        for x, y, weight in zip(xs, ys, weights):
+            values = self._values(x)
+            if not known.issuperset(values):
+                return self._with_new_fields(xs, ys, weights)
+            flat += number("label", y) if weight else math.nan, weight
+            flat += map(values.get, names, _ZEROS)
+        records = np.array(flat, float).reshape(len(xs), 2 + len(names))
+        forecasts, spare = np.empty((len(xs), 5)), np.empty((3, len(self._factor)))
+        model = self._factor, self._prior, self._seen
+        _predict_and_learn(*model, *self._rule, records, forecasts, spare)
         return forecasts
 
-    def _run(
-        self, columns: dict[Any, Array], own: slice, labels: Array, weights: Array, forecasts: Array
-    ) -> None:
-        size = len(self._factor)
-        rows = np.zeros((len(labels), size))
-        rows[:, : self.intercept], rows[:, -1] = 1, labels
-        for place, name in enumerate(self._names):
-            if name in columns:
-                first = self.intercept + place * self.degree
-                powers = np.vander(columns[name][own], self.degree + 1, increasing=True)
-                rows[:, first : first + self.degree] = powers[:, 1:]
-        fading = 0.5 ** (1 / self.half_life) if self.half_life else 1.0
-        model = self._factor, self._prior, self._seen, float(self.noise_variance or 0), fading
-        _predict_and_learn(*model, rows, weights, forecasts, np.empty(size - 1), np.empty(size))
+    def _with_new_fields(self, *steps: Sequence[Any]) -> Array:
+        """Take the steps in parts, widening the model at each record that brings new fields."""
+        xs, ys, weights = steps
+        known, arrivals, seen = set(self._names), [], set[Any]()
+        for index, x in enumerate(xs):
+            if not known.issuperset(values := self._values(x)):
+                arrivals.append(index)
+                seen.update(values)
+                known.update(values if weights[index] else ())
+        self._new_names(seen, self._names)  # any refusal must come before anything is learnt
+        targets(ys, weights)
+        parts, start = [], 0
+        for index in arrivals:
+            parts.append(self._forecasts(*(column[start:index] for column in steps)))
+            model = self if weights[index] else copy.copy(self)  # predicting must leave no trace
+            model._widen(self._new_names(self._values(xs[index]), self._names))
+            start = index + 1
+            parts.append(model._forecasts(*(column[index:start] for column in steps)))
+        return np.concatenate([*parts, self._forecasts(*(column[start:] for column in steps))])
 
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
         forecast = self._forecasts([x], [None], [0.0])
@@ -263,7 +267,7 @@ class BayesianRegression(StudentRegressor):
 
     @property
     def log_evidence(self) -> float:
-        """log p(all y | all x). A flat prior on w, and the prior 1/σ², count as densities of one."""
+        """log p(all y | all x), with any improper prior counted as a density of one."""
         if not self._seen[0]:
             return 0.0
         prior, posterior = np.diag(self._prior)[:-1], np.diag(self._factor)[:-1]

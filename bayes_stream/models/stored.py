@@ -28,7 +28,7 @@ class Described:
     """An object whose settings are the arguments of its constructor, kept under their names."""
 
     def settings(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in _parameters(type(self))}
+        return {name: getattr(self, name) for name in _parameters(type(self).__init__)}
 
     def description(self) -> dict[str, Any]:
         """Its kind and settings as plain data."""
@@ -37,8 +37,8 @@ class Described:
 
 
 @cache
-def _parameters(kind: type) -> list[str]:
-    return list(inspect.signature(kind.__init__).parameters)[1:]  # type: ignore[misc]
+def _parameters(constructor: Any) -> list[str]:
+    return list(inspect.signature(constructor).parameters)[1:]
 
 
 def _describe(value: Any) -> Any:
@@ -181,6 +181,12 @@ def check_half_life(half_life: float | None) -> None:
         raise ValueError(
             f"half_life must be positive, got {half_life}; pass None to forget nothing"
         )
+
+
+def fading(half_life: float | None) -> float:
+    """What is left of the past at each label."""
+    check_half_life(half_life)
+    return 0.5 ** (1 / half_life) if half_life else 1.0
 
 
 def steps_of(

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, prefetch, view
+from bayes_stream.compiled import Array, inlined, kernel, prefetch, signed, view
 from bayes_stream.features.bag import hash_of
 from bayes_stream.features.fields import NUMBER, PAIR
 
@@ -90,7 +90,7 @@ def _find(table: Table, hashed: np.uint64) -> int:
     while table.slots[slot]:
         entry = table.slots[slot]
         if (entry ^ hashed) >> _ROW_BITS == 0:
-            row = np.int64(np.uint32(entry)) - 1
+            row = signed(np.uint32(entry)) - 1
             if table.words[row].hash == hashed:
                 return row
         slot = (slot + np.uint64(1)) & mask
@@ -116,7 +116,7 @@ def look_up(table: Table, features: Array) -> float:
     for feature in features:
         prefetch(table.slots, feature.hash & mask)
     for feature in features:
-        prefetch(table.words, np.int64(np.uint32(table.slots[feature.hash & mask])) - 1)
+        prefetch(table.words, signed(np.uint32(table.slots[feature.hash & mask])) - 1)
     new_words = new_cells = new_bytes = counted = unseen = 0
     classes = len(table.class_weights)
     for feature in features:
@@ -177,10 +177,10 @@ def _new_word(table: Table, feature: Any, text: Array) -> int:
 @inlined
 def find_cell(table: Table, word: Any, label: int) -> int:
     if word.dense:
-        return np.int64(word.first_cell) + label if label < word.classes else -1
+        return signed(word.first_cell) + label if label < word.classes else -1
     for cell in range(word.first_cell, word.first_cell + word.classes):
         if table.cells[np.uint64(cell)].label == label:
-            return np.int64(cell)
+            return signed(cell)
     return -1
 
 
@@ -203,7 +203,7 @@ def _cell_for(table: Table, word: Any, label: int) -> int:
     found = find_cell(table, word, label)
     if found >= 0:
         return found
-    tally, size, filled = table.tally[0], np.int64(word.classes), 1
+    tally, size, filled = table.tally[0], signed(word.classes), 1
     for cell in cells_of(table, word):
         filled += cell.count > 0
     word.dense = filled >= _SHORTEST_DENSE and _SPARSE * filled >= len(table.class_weights)
@@ -265,8 +265,8 @@ def index_words(table: Table, seed: int, rehash: bool) -> None:
     words, mask = table.words[: table.tally[0].words], np.uint64(len(table.slots) - 1)
     if rehash:
         for word in words:
-            start, length = np.int64(word.spelt_at), np.int64(word.length)
-            word.hash = hash_of(table.spellings, start, length, np.int64(word.field), seed)
+            start, length = signed(word.spelt_at), signed(word.length)
+            word.hash = hash_of(table.spellings, start, length, signed(word.field), seed)
     for row in range(len(words)):
         prefetch(table.slots, words[min(row + 16, len(words) - 1)].hash & mask)
         _index(table, row)
@@ -276,8 +276,8 @@ def index_words(table: Table, seed: int, rehash: bool) -> None:
 def insert_words(table: Table, features: Array, text: Array, seed: int) -> None:
     """Set the row of each feature, given by its spelling, adding those that are new."""
     for feature in features:
-        start, length = np.int64(feature.start), np.int64(feature.length)
-        feature.hash = hash_of(text, start, length, np.int64(feature.field), seed)
+        start, length = signed(feature.start), signed(feature.length)
+        feature.hash = hash_of(text, start, length, signed(feature.field), seed)
         feature.row = _find(table, feature.hash)
         if feature.row < 0:
             feature.row = _new_word(table, feature, text)
@@ -287,7 +287,7 @@ def insert_words(table: Table, features: Array, text: Array, seed: int) -> None:
 def insert_cells(table: Table, rows: Array, cells: Array) -> None:
     for index in range(len(rows)):
         given = cells[index]
-        cell = table.cells[_cell_for(table, table.words[rows[index]], np.int64(given.label))]
+        cell = table.cells[_cell_for(table, table.words[rows[index]], signed(given.label))]
         cell.count += given.count
         cell.extra += given.extra
 

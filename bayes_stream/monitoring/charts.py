@@ -13,7 +13,7 @@ from bayes_stream.compiled import Array
 from bayes_stream.learner.learner import Learner
 from bayes_stream.monitoring.reports import Report
 
-_STYLE = {
+_STYLE: Any = {
     "svg.fonttype": "none",  # text stays text, and the browser finds a font for any script
     "text.parse_math": False,  # a label may hold dollar signs
     "font.size": 9,

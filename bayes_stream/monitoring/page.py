@@ -19,6 +19,13 @@ _MOST_DRIFT = 50
 _WIDE = 10.5, 3.0
 
 
+def _only_number(records: list[Any]) -> str | None:
+    """The field, if each record is one number under the same name."""
+    shapes = {(*x, *map(type, x.values())) if isinstance(x, dict) else () for x in records}
+    shape = shapes.pop() if len(shapes) == 1 else ()
+    return str(shape[0]) if shape[1:] == (float,) else None
+
+
 def _charts(
     learner: Learner, history: list[Report]
 ) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:
@@ -35,10 +42,8 @@ def _charts(
             yield "When each class was seen", charts.class_activity, size, (history, names)
     elif last["mean_absolute_error"] is not None:
         yield "Error", charts.error, _WIDE, (history,)
-        fields = {tuple(x) if isinstance(x, dict) else () for x, _ in learner.recent}
-        if len(fields) == 1 and len(only := fields.pop()) == 1:
-            if all(isinstance(x[only[0]], float) for x, _ in learner.recent):
-                yield "Fitted curve", charts.curve, _WIDE, (learner, only[0])
+        if field := _only_number([x for x, _ in learner.recent]):
+            yield "Fitted curve", charts.curve, _WIDE, (learner, field)
     if last["posterior"]:
         yield "Hypotheses", charts.posterior, _WIDE, (history,)
 

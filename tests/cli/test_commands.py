@@ -18,10 +18,13 @@ def json_lines(done):
 
 
 def test_help_and_the_library_load_no_more_than_they_need():
-    check = "import sys, bayes_stream.cli; assert 'numba' not in sys.modules; from bayes_stream import *;"
-    subprocess.run(
-        [sys.executable, "-c", f"{check} assert 'apache_beam' not in sys.modules"], check=True
-    )
+    script = """if True:
+        import sys, bayes_stream.cli
+        assert "numba" not in sys.modules
+        from bayes_stream import *
+        assert "apache_beam" not in sys.modules
+    """
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 @pytest.mark.parametrize(("alpha", "chance"), [(0, 0.795417349), (1, 0.720066651)])

@@ -1,4 +1,4 @@
-"""Flink, Kafka and Beam's helpers, each a process on loopback. `tests/cluster/run` prepares them."""
+"""Flink, Kafka and Beam's helpers, each a process on loopback. `run` fetches their jars."""
 
 import json
 import os
@@ -164,13 +164,12 @@ class Cluster:
             return json.load(reply)
 
     def submit(self, command):
-        """Start a command that submits a job, and return the job's id once it runs."""
+        """Start a command that submits a job, and return its id once it runs."""
         self.start("submitter", command)
 
         def running():
-            assert self._processes["submitter"].poll() is None, (
-                self.folder / "submitter.log"
-            ).read_text()[-4000:]
+            log = self.folder / "submitter.log"
+            assert self._processes["submitter"].poll() is None, log.read_text()[-4000:]
             jobs = self.rest("jobs/overview")["jobs"]
             return [
                 j["jid"]

@@ -1,4 +1,4 @@
-"""Set CLUSTER_DATA to a JSON Lines file of ids, texts and labels to use it in place of made-up ones."""
+"""CLUSTER_DATA may name a JSON Lines file of ids, texts and labels, in place of made-up ones."""
 
 import gzip
 import json

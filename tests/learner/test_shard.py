@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -48,7 +50,7 @@ def outcome(driver):
 def test_nothing_depends_on_blocks_or_restarts(model, policy, cuts):
     stream, cuts = unruly(not model.classifies), [0, *sorted(cuts), None]
     unbroken, broken = Driver(model, **policy).feed(*stream).finish(), Driver(model, **policy)
-    for start, stop in zip(cuts, cuts[1:]):
+    for start, stop in pairwise(cuts):
         broken.feed(*stream[start:stop]).restart()
     assert unbroken.drift
     assert outcome(broken.finish()) == outcome(unbroken)

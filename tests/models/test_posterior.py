@@ -1,6 +1,6 @@
 import math
 from fractions import Fraction
-from itertools import product
+from itertools import pairwise, product
 
 import numpy as np
 import pytest
@@ -91,7 +91,7 @@ def test_switching_equals_enumerating_every_path():
     heads, prior, rate, ys = [0.5, 0.75, 1], [0.5, 0.3, 0.2], 0.1, [1, 0, 1, 1]
     ends = np.zeros(3)
     for path in product(range(3), repeat=len(ys) + 1):
-        moves = [(1 - rate) * (a == b) + rate * prior[b] for a, b in zip(path, path[1:])]
+        moves = [(1 - rate) * (a == b) + rate * prior[b] for a, b in pairwise(path)]
         tosses = [heads[coin] if y else 1 - heads[coin] for coin, y in zip(path, ys)]
         ends[path[-1]] += prior[path[0]] * math.prod(moves) * math.prod(tosses)
     model = fit(bs.HypothesisPosterior(COINS, dict(zip(COINS, prior)), switch_rate=rate), ys)

@@ -13,23 +13,15 @@ from tests import streams
 FIELDS = "outlook", "temperature", "humidity", "windy"
 # Quinlan (1986), "Induction of decision trees".
 WEATHER = [
-    line.split()
-    for line in [
-        "sunny hot high false no",
-        "sunny hot high true no",
-        "overcast hot high false yes",
-        "\n    rainy mild high false yes",
-        "rainy cool normal false yes",
-        "rainy cool normal true no",
-        "\n    overcast cool normal true yes",
-        "sunny mild high false no",
-        "sunny cool normal false yes",
-        "\n    rainy mild normal false yes",
-        "sunny mild normal true yes",
-        "overcast mild high true yes",
-        "\n    overcast hot normal false yes",
-        "rainy mild high true no",
-    ]
+    day.split()
+    for line in (
+        "sunny hot high false no|sunny hot high true no|overcast hot high false yes",
+        "rainy mild high false yes|rainy cool normal false yes|rainy cool normal true no",
+        "overcast cool normal true yes|sunny mild high false no|sunny cool normal false yes",
+        "rainy mild normal false yes|sunny mild normal true yes|overcast mild high true yes",
+        "overcast hot normal false yes|rainy mild high true no",
+    )
+    for day in line.split("|")
 ]
 CHINA = (
     ["chinese beijing chinese", "chinese chinese shanghai", "chinese macao", "tokyo japan chinese"],
