@@ -17,12 +17,14 @@ from tests.learners import Driver
 
 
 def _judged(posteriors, columns):
-    """Accuracy, log loss, and calibration error in 15 bins of the top class's probability."""
+    """Accuracy, log loss, calibration error in 15 bins of the top class's probability, and the
+    log loss without each class's first record."""
     confidence = posteriors.max(axis=1)
     right = (posteriors.argmax(axis=1) == columns) & (confidence > 0)
-    loss = -np.log(posteriors[range(len(columns)), columns].clip(1e-15)).mean()
+    losses = -np.log(posteriors[range(len(columns)), columns].clip(1e-15))
+    later = np.delete(losses, np.unique(columns, return_index=True)[1])
     gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), right - confidence)
-    return right.mean(), loss, np.abs(gaps).sum() / len(right)
+    return right.mean(), losses.mean(), np.abs(gaps).sum() / len(right), later.mean()
 
 
 def _ours(xs, ys, model=None, skip=0):
@@ -45,7 +47,8 @@ def _vowpal(texts, labels, scratch):
         )
         values = re.findall(r":(\S+)", (scratch / "out").read_text())
         found.append(_judged(np.array(values, float).reshape(len(labels), -1), columns))
-    return max(each[0] for each in found), min(each[1] for each in found)
+    accuracies, losses, _, later_losses = zip(*found)
+    return max(accuracies), min(losses), min(later_losses)
 
 
 def _figures(values):
@@ -59,19 +62,16 @@ def accuracy(data, scratch):
         xs, ys = data.pairs(name)
         shuffled = random.Random(0).sample(ys, len(ys))
         commonest = Counter(ys).most_common(1)[0][1] / len(ys)
-        yield name, *_figures([*_ours(xs, ys), _ours(xs, shuffled)[0], commonest])
+        yield name, *_figures([*_ours(xs, ys)[:3], _ours(xs, shuffled)[0], commonest])
 
 
 def short_streams(data, scratch):
-    """On the first 2,000 records, accuracy and log loss: AutoNB, a tuned Vowpal Wabbit, and
-    MultinomialNB. Vowpal Wabbit is told the classes beforehand, so ours leaves out the log loss
-    of each class's first record in a last column."""
+    """On the first 2,000 records, AutoNB and then a tuned Vowpal Wabbit: accuracy, log loss, and
+    log loss without each class's first record. Only Vowpal Wabbit is told the classes."""
     for name in data.texts:
         xs, ys = (part[:2000] for part in data.pairs(name))
-        ours, first = _ours(xs, ys), len(set(ys))
-        known = (ours[1] * len(ys) + first * math.log(1e-15)) / (len(ys) - first)
-        plain = _ours(xs, ys, bs.MultinomialNB())
-        yield name, *_figures([*ours[:2], *_vowpal(xs, ys, scratch), *plain[:2], known])
+        right, loss, _, later_loss = _ours(xs, ys)
+        yield name, *_figures([right, loss, later_loss, *_vowpal(xs, ys, scratch)])
 
 
 def permuted_labels(data, scratch):

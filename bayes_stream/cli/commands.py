@@ -337,6 +337,7 @@ class _Notices(logging.Handler):
 def main() -> None:
     """Exit status: 0 done, 1 failed, 2 wrong call."""
     arguments = sys.argv[1:]
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     if arguments[:1] == ["run"] and "--" in arguments:
         cut = arguments.index("--")
         arguments, _beam_options[:] = arguments[:cut], arguments[cut + 1 :]

@@ -177,7 +177,7 @@ class TextReader:
             return Chunk(self.name, [too_large(rest)], [position.place + 1])
         if not self._kind and self._text.strip():
             self._kind = "jsonl" if self._text.lstrip().startswith("{") else "csv"
-        if not position.done and "\0" in self._text[:_HEAD]:
+        if not position.done and self._text.count("\0", 0, _HEAD) > 3:
             raise InputError("it is not UTF-8 text; name its --encoding or its --format")
         if self._kind == "csv":
             return self._cut_table(

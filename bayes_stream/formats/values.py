@@ -1,6 +1,7 @@
 """Numbers and times as people write them."""
 
 import re
+import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -15,6 +16,7 @@ MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_799 * 10**6  # the years 1 and 9999
 _NUMBERS: Any = (float, int, Real, Decimal)
 _MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"])
+_SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _DECORATION = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥ '’\u00a0\u202f"))
 _GROUPED = {
     mark: re.compile(rf"[-+]?[1-9]\d{{0,2}}(\{group}\d{{2,3}})*\{group}\d{{3}}(\{mark}\d*)?")
@@ -75,11 +77,13 @@ def _parse_number(cell: str, decimal: str | None) -> float | None:
                 return number
         except ValueError:
             pass
-    text, factor = cell.translate(_DECORATION).strip(), 1
-    if text.casefold() in _MISSING:
+    text, factor = unicodedata.normalize("NFKC", cell).translate(_DECORATION).strip(), 1
+    if text.casefold() in _MISSING or _SPREADSHEET_ERROR.fullmatch(text):
         return None
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
+    elif text.endswith("-"):
+        text = f"-{text[:-1]}"
     if text.endswith("%"):
         text, factor = text[:-1], 100
     marks = _decimal_marks(text)

@@ -16,7 +16,8 @@ from bayes_stream.models.stored import Model
 from bayes_stream.models.variants import CategoricalNB, GaussianNB
 
 _MOST_SOURCES = 20
-_MOSTLY = 0.9  # of a column's values; the others are then rejected as not numbers
+_STRAYS = 0.1  # of a numeric column's values may be something else, and are then rejected
+_SPREADSHEET_DAY = re.compile(r"[3-5]\d{4}([.,]\d+)?")  # since 1900, for 1982 to 2064
 _WORDS_IN_TEXT, _LENGTH_OF_TEXT = 4, 40
 _CODE = re.compile(r"\s*0\d+\s*")  # a leading zero marks a code, not an amount
 _Cell = tuple[Any, Conventions]
@@ -74,7 +75,7 @@ def _type_of(cells: list[_Cell]) -> FieldType:
         return "any"
     texts = [value for value in values if isinstance(value, str)]
     coded = any(map(_CODE.fullmatch, texts)) or all(type(value) is bool for value in values)
-    if numbers >= _MOSTLY * (numbers + others) and not coded:
+    if others < numbers and others <= max(_STRAYS * (numbers + others), 1) and not coded:
         return "number"
     distinct = set(texts)
     wordy = sum(len(text.split()) for text in distinct) >= _WORDS_IN_TEXT * len(distinct)
@@ -118,6 +119,12 @@ def infer_layout(
     if not sample.names or (bare and {"id", "label"} <= present):
         return None
     _check_names(named, sample, parts.get("label"), others, labels_may_wait, "id" in present)
+    times = [value for value, _ in sample.cells_of(parts["time"])] if "time" in present else []
+    if times and all(type(time) is str and _SPREADSHEET_DAY.fullmatch(time) for time in times):
+        raise SettingsError(
+            f"times such as {times[0]!r} look like a spreadsheet's day numbers, and would be read"
+            " as seconds since 1970. Format that column as dates."
+        )
     if given.features is None and "text" in parts:
         return Layout(**parts)  # type: ignore[arg-type]
     features = given.features or [name for name in others if not sample.is_nested(name)]

@@ -1,5 +1,6 @@
 """Labels to a model's classes."""
 
+import re
 from typing import Any
 
 from bayes_stream.features.fields import spelling
@@ -8,11 +9,17 @@ from bayes_stream.learner.parsing import RefusalError
 from bayes_stream.models.classifier import MAX_CLASSES
 from bayes_stream.models.stored import Model
 
-_ALIASES = {True: ("1", "1.0", "yes", "y"), False: ("0", "0.0", "no", "n")}
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
+_ALIASES = {True: ("1", "yes", "y"), False: ("0", "no", "n")}
+
+
+def _form(label: str) -> str:
+    """A CSV file has 1.0 where JSON has the number, so the two are one class here too."""
+    return _WHOLE_NUMBER.sub(r"\1", fold(label))
 
 
 def _forms(name: Any) -> list[str]:
-    return [fold(spelling(name)), *(_ALIASES[name] if type(name) is bool else ())]
+    return [_form(spelling(name)), *(_ALIASES[name] if type(name) is bool else ())]
 
 
 class Classes:
@@ -41,7 +48,7 @@ class Classes:
 
     def find(self, label: str) -> int | None:
         column = self._columns.get(label)
-        return self._columns.get(fold(label)) if column is None else column
+        return self._columns.get(_form(label)) if column is None else column
 
     def column_for(self, label: str) -> int:
         column = self._columns.get(label)
@@ -50,7 +57,7 @@ class Classes:
         if len(self.values) >= MAX_CLASSES:
             reason = f"the key has reached the limit of {MAX_CLASSES:,} classes"
             raise RefusalError("too_many_classes", reason)
-        value = self._expected.get(fold(label), label)
+        value = self._expected.get(_form(label), label)
         try:
             self._model.check(None, value)
         except ValueError as error:

@@ -97,7 +97,9 @@ def class_activity(axes: Any, history: Sequence[Report], names: Sequence[str]) -
     shares = counts / np.maximum(counts.sum(axis=0), 1)
     edges = [0, *(report["events"] for report in history)]
     shade = np.sqrt(shares / np.maximum(shares.max(axis=1, keepdims=True), 1e-9))
-    axes.pcolormesh(edges, np.arange(len(shown) + 1) - 0.5, shade, cmap="Blues", rasterized=True)
+    axes.pcolormesh(
+        edges, np.arange(len(shown) + 1) - 0.5, shade, cmap="Blues", vmin=0, rasterized=True
+    )
     axes.set_yticks(range(len(shown)), [_short(names[row]) for row in shown], fontsize=7)
     axes.invert_yaxis()
     axes.set_xlabel("events")
@@ -115,9 +117,7 @@ def confusion(axes: Any, matrix: Array, names: Sequence[str]) -> None:
     shares = counts / np.maximum(matrix.sum(axis=1)[shown, None], 1)
     axes.imshow(np.sqrt(shares), cmap="Blues", vmin=0, vmax=1, interpolation="none")
     few = len(shown) <= 12
-    axes.set_xticks(
-        range(len(shown)), labels, rotation=45 if few else 90, fontsize=9 if few else 6.5
-    )
+    axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=9 if few else 6.5)
     axes.set_yticks(range(len(shown)), labels, fontsize=9 if few else 6.5)
     axes.set(xlabel="predicted", ylabel="label")
     for (row, column), count in np.ndenumerate(counts) if few else ():

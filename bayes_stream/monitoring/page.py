@@ -34,7 +34,7 @@ def _charts(
         yield "Accuracy", charts.accuracy, _WIDE, (history,)
         if last["scored"]:
             rows = min(len(names), 100)
-            side = min(max(3.6, 2.5 + 0.13 * rows), 10.5)
+            side = min(max(3.6, 2.2 + 0.11 * rows), 10.5)
             matrix = learner.scores.confusion(len(names))
             yield "Confusion", charts.confusion, (side, side), (matrix, names)
             yield "Calibration", charts.calibration, (3.6, 3.6), (learner.scores.bins[0],)

@@ -21,6 +21,7 @@ _OPENS = [
     f"--add-opens=java.base/{p}=ALL-UNNAMED"
     for p in ("java.lang", "java.util", "java.nio", "sun.nio.ch")
 ]
+_KAFKA_TRANSFORMS = "sdks:java:io:expansion-service:shadowJar"
 _RUNTIME = "org.apache.flink.runtime"
 _FLINK_SETTINGS = {
     **dict.fromkeys(
@@ -154,7 +155,7 @@ class Cluster:
                 "--parallelism=2",
             ),
             f"--flink_job_server_jar={self.folder}/job-server.jar",
-            f"--beam_services={json.dumps({'sdks:java:io:expansion-service:shadowJar': EXPANSION})}",
+            f"--beam_services={json.dumps({_KAFKA_TRANSFORMS: EXPANSION})}",
             *("--environment_type=EXTERNAL", f"--environment_config={WORKERS}"),
         ]
 

@@ -132,6 +132,12 @@ def test_a_wrong_setting_is_named_and_the_folder_stays_usable(settings, cause, s
     assert jobs.run(out, source).read == 300
 
 
+def test_a_spreadsheets_day_numbers_are_not_taken_for_seconds(tmp_path, out):
+    (source := tmp_path / "in.csv").write_text("time,text,label\n45376,x,a\n45377.5,y,b\n")
+    with pytest.raises(SettingsError, match="day numbers"):
+        jobs.run(out, source)
+
+
 def test_a_run_that_accepted_nothing_can_be_put_right(tmp_path, out):
     (source := tmp_path / "in.csv").write_bytes("text,label\ncafé,a\n".encode("cp1252"))
     assert jobs.run(out, source).totals["rejected"] == 1

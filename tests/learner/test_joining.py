@@ -105,9 +105,9 @@ def test_a_label_without_its_key_is_rejected():
 
 
 def test_labels_compare_without_case_and_numbers_by_value():
-    names = [" Spam ", "SPAM", 1, 1.0, "1", "007", "7"]
+    names = [" Spam ", "SPAM", 1, 1.0, "1", "1.0", "007", "7"]
     driver = Driver().feed(*({"text": "x", "label": name} for name in names))
-    assert driver.learner().model.class_counts == {"Spam": 2, "1": 3, "007": 1, "7": 1}
+    assert driver.learner().model.class_counts == {"Spam": 2, "1": 4, "007": 1, "7": 1}
 
 
 def test_outcomes_without_features_in_any_spelling():
