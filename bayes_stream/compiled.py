@@ -36,7 +36,9 @@ def _kernel_sources_digest() -> str:
 
 @functools.cache
 def _announce_compiling() -> None:
-    logging.getLogger(__name__).info("Compiling the kernels. Later runs will not need to.")
+    logging.getLogger(__name__).info(
+        "Compiling the kernels that this needs. They are kept for next time."
+    )
 
 
 class _Cache(caching.FunctionCache):

@@ -76,6 +76,7 @@ class PredictAndLearn(beam.PTransform):
         cache_bytes: int = DEFAULT_CACHE_BYTES,
     ) -> None:
         super().__init__()
+        require(not isinstance(model, type), "model", model, "an instance, such as AutoNB()")
         if not isinstance(model, Model):
             raise TypeError(
                 f"{type(model).__name__} has no pickle-free state, so it cannot run in a pipeline."

@@ -42,7 +42,9 @@ Top = Annotated[
 Encoding = Annotated[str | None, _option("Of text files, if not UTF-8.", metavar="NAME")]
 Format = Annotated[
     str | None,
-    _option("jsonl, csv, avro or parquet, if a name does not say.", "--format", metavar="NAME"),
+    _option(
+        "jsonl, csv, tsv, avro or parquet, if a name does not say.", "--format", metavar="NAME"
+    ),
 ]
 Host = Annotated[str, typer.Option(help="The address to serve metrics on.", metavar="ADDRESS")]
 AllowImports = Annotated[
@@ -249,8 +251,8 @@ def predict(
         terminal.json_lines(chunk)
         errors = errors or [row["error"] for row in chunk if "error" in row]
         answered += sum("error" not in row for row in chunk)
-    if errors and not answered:
-        raise ValueError(errors[0])
+    if not answered:
+        raise ValueError(errors[0] if errors else "no records; give an input, or --say TEXT")
 
 
 @app.command()

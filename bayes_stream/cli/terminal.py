@@ -34,7 +34,11 @@ def json_lines(rows: Iterable[Any]) -> None:
 
 
 def _figure(value: float | None, form: str) -> str:
-    return "-" if value is None else format(value, form)
+    return "-" if value is None or value != value else format(value, form)
+
+
+def _many(count: float, noun: str) -> str:
+    return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range) -> None:
@@ -49,7 +53,7 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: rang
 def overview(reports: Sequence[Mapping[str, Any]]) -> None:
     """A line for each of the busiest keys."""
     columns = {"records": ("records", ",")}
-    if any(report["classes"] for report in reports):
+    if all(report["mean_absolute_error"] is None for report in reports):
         columns |= {"accuracy": ("accuracy", ".1%"), "recent": ("recent_accuracy", ".1%")}
         columns |= {"baseline": ("majority_accuracy", ".1%")}
     else:
@@ -69,19 +73,21 @@ def overview(reports: Sequence[Mapping[str, Any]]) -> None:
 
 
 def details(report: Mapping[str, Any]) -> None:
-    """A key's keywords or its posterior."""
+    """A key's keywords, coefficients or posterior."""
     title = f"{report['key']}: " if report["key"] else ""
-    if posterior := report["posterior"]:
+    if report["learned"] and (posterior := report["posterior"]):
         after = report["decided_after"]
-        status = (
-            f"passed the threshold after {after:,} label{'s' * (after != 1)}" if after else "leads"
-        )
+        status = f"passed the threshold after {_many(after, 'label')}" if after else "leads"
         out.print()
         say(f"{title}{report['leading']} {status}")
         ranked = sorted(posterior.items(), key=lambda item: -item[1])[:_MOST_CLASSES]
         _table(
             ["hypothesis", "probability"], ((name, f"{p:.4g}") for name, p in ranked), range(1, 2)
         )
+    elif coefficients := report.get("coefficients"):
+        out.print()
+        terms = ((term, f"{value:.6g}") for term, value in coefficients.items())
+        _table([f"{title}term", "coefficient"], terms, range(1, 2))
     elif keywords := report.get("keywords"):
         out.print()
         classes = sorted(report["classes"], key=lambda row: -row["labels"])[:_MOST_CLASSES]
@@ -95,26 +101,36 @@ def details(report: Mapping[str, Any]) -> None:
             for row in classes
             if row["name"] in keywords
         )
-        _table([f"{title}class", "labels", "recall", "keywords"], rows, range(1, 3))
+        _table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
 
 
 def summary(progress: Any, seconds: float, folder: str) -> None:
     totals, all_time = progress.totals, progress.all_time
     if not progress.read:
-        say(f"Nothing new to read; {all_time.get('records', 0):,} records were predicted before.")
-    else:
-        speed = f"in {seconds:.1f} s ({progress.read / seconds:,.0f} a second)"
-        say(f"{totals['records']:,} records predicted and {totals['rejected']:,} rejected {speed}")
-    if (layout := progress.layout) and layout.types and progress.read:
+        before = all_time.get("records")
+        say(
+            f"Nothing new to read after {_many(before, 'record')}."
+            if before
+            else "No records found."
+        )
+        return
+    say(
+        f"Read {_many(progress.read, 'event')} in {seconds:.1f} s ({progress.read / seconds:,.0f} a second)"
+    )
+    predicted, learnt = _many(totals["records"], "record"), _many(totals["labels"], "label")
+    say(f"{predicted} predicted, {learnt} learnt, {totals['rejected']:,} rejected")
+    if (layout := progress.layout) and layout.types:
         types = [f"{name} ({kind})" for name, kind in layout.types.items()]
         say(f"Features: {', '.join(types[:30])}{', ...' * (len(types) > 30)}")
     if (scored := totals["scored"]) and "correct" in totals:
+        accuracy = totals["correct"] / scored
         baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
-        say(f"Accuracy {totals['correct'] / scored:.1%} on {scored:,.0f} labels ({baseline})")
+        say(f"Accuracy {accuracy:.1%} on {_many(scored, 'label')} ({baseline})")
     elif scored:
         coverage = f"{totals['covered'] / scored:.1%} within the 95% interval"
         say(f"Mean absolute error {totals['absolute_error'] / scored:.4g}; {coverage}")
     for count, what in (
+        (totals["corrections"], "Corrections"),
         (totals["duplicates"], "Repeats, not learnt again"),
         (all_time.get("pending_records"), "Records waiting for a label"),
         (all_time.get("pending_labels"), "Labels waiting for their record"),

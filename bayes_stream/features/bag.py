@@ -7,7 +7,17 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, load_eight, signed
-from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, TEXT_FIELD, Field, Fields, Packed
+from bayes_stream.features.fields import (
+    BIN,
+    LONGEST_WORD,
+    NUMBER,
+    PAIR,
+    TEXT,
+    TEXT_FIELD,
+    Field,
+    Fields,
+    Packed,
+)
 from bayes_stream.features.words import character_roles, split_words
 
 FEATURE = np.dtype(
@@ -21,7 +31,6 @@ FEATURE = np.dtype(
         ("row", "i8"),  # in a model's table, once looked up
     ]
 )
-LONGEST_WORD = 128  # bytes; the rest is ignored
 ALL_PAIRS = 1 << 40
 # Hashes are never stored, so each process can draw a seed that no crafted text can aim at.
 SEED = secrets.randbits(62)
@@ -52,10 +61,10 @@ _bags = _Bags()
 def bag_for(packed: Packed) -> Bag:
     """This thread's bag, large enough for any of the records."""
     if packed.largest >= _bags.size:
-        size = _bags.size = 2 * packed.largest + 1024
+        size = packed.largest + min(packed.largest, 1 << 20) + 1024
         features, text = np.empty(2 * size, FEATURE), np.empty(4 * size, np.uint8)
         edges, seen = np.empty(2 * size, np.uint32), np.empty(8 * size, np.uint32)
-        _bags.bag = Bag(features, text, edges, seen, character_roles(), SEED)
+        _bags.bag, _bags.size = Bag(features, text, edges, seen, character_roles(), SEED), size
     return _bags.bag
 
 

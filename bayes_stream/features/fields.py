@@ -21,7 +21,7 @@ TEXT_FIELD = "text"
 MAX_FIELDS = 10_000
 MAX_NUMBER = 1e100  # its square, summed over any stream, is still finite
 MAX_COUNT = 1e15
-_LONGEST_SPELLING = 128
+LONGEST_WORD = 128  # bytes
 _SPACES_IN_TEXT = 4
 
 PART = np.dtype(
@@ -63,9 +63,9 @@ def spelling(value: Hashable) -> str:
 def token(name: str) -> bytes:
     """A word or category as stored. A long one is cut and ends in a digest, to bound memory."""
     data = name.encode("utf-8", "backslashreplace")
-    if len(data) <= _LONGEST_SPELLING:
+    if len(data) <= LONGEST_WORD:
         return data
-    return data[: _LONGEST_SPELLING - 24] + hashlib.sha256(data).hexdigest()[:24].encode()
+    return data[: LONGEST_WORD - 24] + hashlib.sha256(data).hexdigest()[:24].encode()
 
 
 def checked_number(name: Hashable, value: Any, least: float, most: float) -> float:

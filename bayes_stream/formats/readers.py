@@ -27,7 +27,7 @@ from bayes_stream.formats.records import (
 )
 from bayes_stream.formats.values import Conventions
 
-Format = Literal["jsonl", "csv", "avro", "parquet"]
+Format = Literal["jsonl", "csv", "tsv", "avro", "parquet"]
 FORMATS: dict[str, Format] = {
     **dict.fromkeys((".jsonl", ".ndjson", ".json"), "jsonl"),
     **dict.fromkeys((".csv", ".tsv"), "csv"),
@@ -84,7 +84,7 @@ def open_reader(
     name: str, file: IO[bytes], reading: Reading, wanted: Collection[str]
 ) -> "TextReader | RowReader":
     """`wanted` holds names that a header is likely to have, folded."""
-    kind = reading.format or format_of(name)
+    kind = format_of(f"_.{reading.format}" if reading.format else name)
     if decompress := COMPRESSIONS.get(PurePath(name.lower()).suffix):
         file = decompress(file)
     if kind in ("avro", "parquet"):
@@ -118,12 +118,12 @@ class TextReader:
         self._text = self._start = ""  # decoded but not yet done; the file's first characters
         self._ended_line, self._unfinished = True, ""
 
-    def _fill(self, size: int, final: bool = False) -> bool:
+    def _fill(self, size: int) -> bool:
         """Have so many characters ready. Returns False if the file has no more for now."""
         parts, ready, more = [self._text], len(self._text), True
         while ready < size and more:
             more = bool(data := self._file.read(_BLOCK))
-            parts.append(self._decoder.decode(data or b"", final and not more))
+            parts.append(self._decoder.decode(data or b""))  # never final: a file may grow
             ready += len(parts[-1])
         self._text = "".join(parts)
         return more
@@ -142,21 +142,20 @@ class TextReader:
         """Skip what was read before. Returns False if the file no longer starts that way."""
         for end, expected in (min(old.done, _HEAD), "head"), (old.done, "checksum"):
             while self.position.done < end:
-                self._fill(1, final=True)
+                self._fill(1)
                 if not self._text:
                     return False
                 self._advance(end - self.position.done)
             if getattr(self.position, expected) != getattr(old, expected):
                 return False
-        self._fill(1)
         self.position = msgspec.structs.replace(old)
-        return self._ended_line or old.skipping or not self._text[:1].strip() or not old.table
+        return True
 
     def read(self, limit: int, final: bool) -> Chunk | None:
         """Up to `limit` records. Unless the file is `final`, an unfinished last one must wait."""
         size = _BLOCK
         while True:
-            more, before = self._fill(size, final), self.position.done
+            more, before = self._fill(size), self.position.done
             overlong = len(self._text) > MAX_RECORD_SIZE + _BLOCK
             if chunk := self._cut(limit, final and not more, overlong):
                 return chunk
@@ -172,16 +171,26 @@ class TextReader:
             self._advance(len(lines[0]) + 1 if lines else len(rest))
             position.skipping = not lines
             return None
+        if position.table and not self._ended_line and lines and lines[0].strip():
+            reason = "this is the end of a row that had seemed complete, and was read without it"
+            return self._chunk(lines[:1], [Unreadable(None, "malformed", reason)], [0], lines[:1])
+        if final and not lines and (cut_short := self._decoder.getstate()[0]) and rest:
+            return self._reject_unfinished(
+                rest, undecodable(rest + cut_short.decode("ascii", "surrogateescape"))
+            )
         if overlong and not lines:
             position.skipping = True
             return Chunk(self.name, [too_large(rest)], [position.place + 1])
         if not self._kind and self._text.strip():
             self._kind = "jsonl" if self._text.lstrip().startswith("{") else "csv"
         if not position.done and self._text.count("\0", 0, _HEAD) > 3:
-            raise InputError("it is not UTF-8 text; name its --encoding or its --format")
+            raise InputError("it is not UTF-8 text; try --encoding utf-16, or name its --format")
         if self._kind == "csv":
             return self._cut_table(
-                [*lines, rest] if final and rest else lines, limit, final, overlong
+                [*lines, rest] if final and rest and not self._decoder.getstate()[0] else lines,
+                limit,
+                final,
+                overlong,
             )
         return self._cut_json(lines, rest, limit, final)
 
@@ -189,9 +198,8 @@ class TextReader:
         if not lines and rest.strip():
             if type(record := from_json(rest)) is dict:
                 lines = [rest]
-            elif final:  # rejected, but not counted as read: it may yet be finished
-                self._text, self._unfinished = "", rest
-                return Chunk(self.name, [record], [self.position.place + 1])
+            elif final:
+                return self._reject_unfinished(rest, record)
         if self.position.conventions is None and any(map(str.strip, lines)):
             sample = list(map(from_json, lines[:SAMPLE]))
             self.position.conventions = _conventions(self._reading, sample)
@@ -199,6 +207,15 @@ class TextReader:
         kept = [at for at, line in enumerate(lines) if line and not line.isspace()]
         raws = lines if len(kept) == len(lines) else [lines[at] for at in kept]
         return self._chunk(lines, list(map(from_json, raws)), kept, raws)
+
+    def _reject_unfinished(self, line: str, why: Any) -> Chunk:
+        """The line is not counted as read, so it is learnt if it is ever finished."""
+        self._text, self._unfinished = "", line
+        return Chunk(
+            self.name,
+            [why or Unreadable(line, "malformed", "it is cut short")],
+            [self.position.place + 1],
+        )
 
     def rewind(self) -> None:
         """Take up a last line again that was rejected as unfinished, for the file has grown."""

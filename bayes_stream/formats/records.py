@@ -14,6 +14,7 @@ from bayes_stream.formats.values import Conventions
 MAX_RECORD_SIZE = 4 << 20  # characters, or bytes of a message
 MAX_NESTING = 100
 _KEPT_OF_OVERSIZED = 1 << 16
+_NOT_JSON_LINES = "this is not one JSON object on one line; for an array, use jq -c '.[]' first"
 _decode = msgspec.json.Decoder().decode
 
 
@@ -73,10 +74,10 @@ def from_json(line: str) -> Any:
     except RecursionError:
         return Unreadable(line, "too_deep", f"the record is nested more than {MAX_NESTING} deep")
     except ValueError as error:
-        return Unreadable(line, "malformed", f"this is not one JSON object on one line: {error}")
+        return Unreadable(line, "malformed", f"{_NOT_JSON_LINES} ({error})")
     if type(record) is dict or type(record) is Unreadable:
         return record
-    return Unreadable(line, "malformed", "this is JSON, but not one object on one line")
+    return Unreadable(line, "malformed", _NOT_JSON_LINES)
 
 
 def _depth(value: Any) -> int:

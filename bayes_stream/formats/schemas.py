@@ -69,11 +69,14 @@ SCORES = (
 CLASS_SCORES = ("precision", "recall", "predicted_share")
 
 
-def _with_recent(names: tuple[str, ...]) -> dict[str, Any]:
-    return {f"{span}{name}": _NUMBER for span in ("", "recent_") for name in names}
+def _with_recent(names: tuple[str, ...], kind: Any) -> dict[str, Any]:
+    return {f"{span}{name}": kind for span in ("", "recent_") for name in names}
 
 
-_CLASS = _record("ClassReport", {"name": "string", "labels": "long"} | _with_recent(CLASS_SCORES))
+# An unknown figure of a class is NaN: unions would make a report several times slower to write.
+_CLASS = _record(
+    "ClassReport", {"name": "string", "labels": "long"} | _with_recent(CLASS_SCORES, "double")
+)
 _DRIFT = _record(
     "Drift",
     {
@@ -87,7 +90,7 @@ REPORT = _record(
         **{"key": "string", "scheduled": "boolean", "dropped": "boolean"},
         **{"written_at": _TIME, "event_time": _WHEN},
         **dict.fromkeys(COUNTERS + LEVELS, "long"),
-        **_with_recent(SCORES),
+        **_with_recent(SCORES, _NUMBER),
         **{
             "rejects": _COUNTS,
             "alarms": _COUNTS,

@@ -44,8 +44,9 @@ def find_header(
     first row as wide as most are, but only once we are `sure` that no other is on its way.
     """
     candidates = []
+    blank = next((at for at, line in enumerate(lines) if line.strip(_DELIMITERS + " ")), len(lines))
     for delimiter in _DELIMITERS:
-        if not (rows := list(_rows(lines[:LINES_TO_LOOK_AT], delimiter))):
+        if not (rows := list(_rows(lines[blank : blank + LINES_TO_LOOK_AT], delimiter))):
             continue
         usual, agreeing = Counter(len(row) for _, row in reversed(rows)).most_common(1)[0]
         for order, (end, row) in enumerate(rows):
@@ -68,7 +69,7 @@ def find_header(
         raise InputError("its header is not UTF-8; name the encoding with --encoding")
     if repeated := [name for name, count in Counter(filter(None, names)).items() if count > 1]:
         raise InputError(f"its header has the field {repeated[0]!r} twice")
-    return Table(delimiter, names), end
+    return Table(delimiter, names), blank + end
 
 
 def split_rows(

@@ -1,5 +1,6 @@
 """Numbers and times as people write them."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -65,7 +66,11 @@ def to_number(value: Any, conventions: Conventions) -> float | None:
         return _parse_number(value, conventions.decimal)
     if value is None or value != value:
         return None
-    if not isinstance(value, _NUMBERS) or not -1e308 < value < 1e308:
+    if (
+        not isinstance(value, _NUMBERS)
+        or not -math.inf < value < math.inf
+        or (type(value) is int and abs(value) > 1e308)
+    ):
         raise ValueError(f"{value!r:.80} is not a finite number")
     return float(value)
 

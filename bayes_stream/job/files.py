@@ -24,6 +24,7 @@ from bayes_stream.formats.records import Chunk, InputError
 
 SETTLED = 10.0  # seconds; a followed file left alone so long is taken to end where it does
 _MOST_OPEN, _MOST_GONE = 64, 100
+_TELLING = 1024  # characters; two files that share fewer may do so by chance
 _WITNESS = 64  # bytes kept of where reading stopped, to notice a truncation that has regrown
 _UNFINISHED = re.compile(r"^[._~]|\.(tmp|temp|part|partial|crdownload|swp)$", re.IGNORECASE)
 _log = logging.getLogger(__name__)
@@ -37,7 +38,7 @@ class _Known(msgspec.Struct):
 
 class _State(msgspec.Struct):
     known: dict[str, _Known] = {}
-    gone: list[tuple[str, Position]] = []  # may turn up under another name
+    gone: list[tuple[str, _Known]] = []  # may turn up under another name
 
 
 @contextmanager
@@ -116,7 +117,11 @@ class Files:
                 paths += [path for path in _in_natural_order(inside) if self._is_input(path, True)]
             elif named or self._is_input(match, False):
                 paths.append(match)
-        return [os.path.abspath(path) for path in paths]
+        # A link to a file may be pointed elsewhere, so only links to folders are followed here.
+        return [
+            os.path.join(os.path.realpath(folder), name)
+            for folder, name in map(os.path.split, paths)
+        ]
 
     def _is_input(self, path: str, needs_suffix: bool) -> bool:
         name = os.path.basename(path)
@@ -220,12 +225,12 @@ class Files:
         lost = [path for path in list(known) if not self._is_intact(path, path in followed)]
         for path in lost:
             self._close(path)
-            self._state.gone.append((path, known.pop(path).position))
-        del self._state.gone[:-_MOST_GONE]
+            self._state.gone.append((path, known.pop(path)))
         siblings = [s for path in lost for s in _siblings(path)] if self._follow else []
         for path in dict.fromkeys([*siblings, *paths]):
-            if path not in known and self._recognise(path):
+            if path not in known and self._recognise(path, path in siblings):
                 known[path].rotated = path in siblings
+        del self._state.gone[:-_MOST_GONE]
         for path in lost:
             if path in paths and any(path == old for old, _ in self._state.gone):
                 _log.warning("%s was truncated or replaced, so it is read from its start", path)
@@ -261,15 +266,18 @@ class Files:
         except InputError:
             return False
 
-    def _recognise(self, path: str) -> bool:
-        for entry in reversed(self._state.gone):
-            if (
-                entry[1].done
-                and path not in self._unreadable
-                and self._try_resuming(path, entry[1])
-            ):
-                self._state.gone.remove(entry)
-                self._state.known[path] = _Known(entry[1])
+    def _recognise(self, path: str, is_rotation: bool) -> bool:
+        """Whether this is a file that we were reading under another name."""
+        gone, name = self._state.gone, os.path.basename(path)
+        if not gone or path in self._unreadable or not os.path.exists(path):
+            return False
+        namesakes = [entry for entry in gone if os.path.basename(entry[0]) == name]
+        for entry in *namesakes, *reversed(gone[-_MOST_GONE:]):
+            position, untouched = entry[1].position, entry[1].seen == _signature(os.stat(path))
+            likely = position.done >= _TELLING or (position.done and (is_rotation or untouched))
+            if likely and self._try_resuming(path, position):
+                gone.remove(entry)
+                self._state.known[path] = _Known(position)
                 return True
         return False
 

@@ -1,6 +1,7 @@
 """Working out from the first records which field is which, and of what type."""
 
 import difflib
+import logging
 import re
 from collections.abc import Iterator
 from datetime import date
@@ -19,6 +20,7 @@ _MOST_SOURCES = 20
 _STRAYS = 0.1  # of a numeric column's values may be something else, and are then rejected
 _SPREADSHEET_DAY = re.compile(r"[3-5]\d{4}([.,]\d+)?")  # since 1900, for 1982 to 2064
 _WORDS_IN_TEXT, _LENGTH_OF_TEXT = 4, 40
+_FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 _CODE = re.compile(r"\s*0\d+\s*")  # a leading zero marks a code, not an amount
 _Cell = tuple[Any, Conventions]
 
@@ -124,6 +126,13 @@ def infer_layout(
         raise SettingsError(
             f"times such as {times[0]!r} look like a spreadsheet's day numbers, and would be read"
             " as seconds since 1970. Format that column as dates."
+        )
+    labels = (
+        {str(value) for value, _ in sample.cells_of(parts["label"])} if "label" in present else ()
+    )
+    if model.classifies and sum(bool(_FRACTION.fullmatch(label)) for label in labels) > 30:
+        logging.getLogger(__name__).warning(
+            "Each label is taken as a class. To predict a number, use --model regression."
         )
     if given.features is None and "text" in parts:
         return Layout(**parts)  # type: ignore[arg-type]

@@ -13,6 +13,7 @@ import msgspec
 
 from bayes_stream.beam.learning import Change, Durability
 from bayes_stream.beam.packing import Block, encode_block
+from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.manifest import Manifest
 from bayes_stream.formats.records import Chunk
@@ -178,6 +179,10 @@ class LocalJob:
         entries = []
         if self._plan.start:
             entries = carried_over(self._plan.start, self._plan.recipe())
+            shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
+            reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
+            staged = self._folder.staging / "reports/inherited.avro"
+            storage.write(str(staged), container.header, container.encode(reports))
         elif seed := self._recipe.seed:
             entries = [Entry("", "seed", seed)]
         self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
@@ -217,7 +222,9 @@ class LocalJob:
     def drop(self, key: str, label: str | None = None) -> None:
         """Remove a key, with its rows in the output; or else retire one of its classes."""
         if key not in self._keys_at_start:
-            raise StateError(f"there is no key {key!r}, only {sorted(self._keys_at_start)[:10]}")
+            raise StateError(
+                f"there is no key {key!r}, only {sorted(filter(None, self._keys_at_start))[:10]}"
+            )
         self._parser.add(DropKey(key) if label is None else RetireClass(key, label))
         change = self._learn(Block(self._parser.take()))
         if change.totals.get("rejected"):

@@ -52,22 +52,22 @@ def status(
     if key is not None and not found:
         raise InputError(f"there is no key {key!r}, only {list(latest)[:10]}")
     found.sort(key=lambda report: (-report["records"], report["key"]))
-    if wanted := [
-        report for report in found[:keywords] if report["classes"] and not report["posterior"]
-    ]:
-        _add_keywords(folder, wanted)
+    if wanted := [report for report in found[:keywords] if not report["posterior"]]:
+        _add_from_models(folder, wanted)
     return found
 
 
-def _add_keywords(folder: str, wanted: list[dict[str, Any]]) -> None:
+def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     from bayes_stream.features.fields import spelling  # these load Numba
     from bayes_stream.formats.saved import Saved
     from bayes_stream.learner.serving import Served
 
-    if Saved(folder):  # a cluster job has none for its first minutes
-        served = Served(folder)
-        for report in wanted:
-            model: Any = served.learner(report["key"]).model
-            report["keywords"] = {
-                spelling(name): words for name, words in model.top_words().items()
-            }
+    if not Saved(folder):  # a cluster job has none for its first minutes
+        return
+    served = Served(folder)
+    for report in wanted:
+        model: Any = served.learner(report["key"]).model
+        if model.classifies:
+            report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
+        else:
+            report["coefficients"] = dict(zip(model.terms, model.coefficients.tolist()))

@@ -2,10 +2,11 @@
 
 import difflib
 import inspect
+import re
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, get_type_hints
 
 import msgspec
 
@@ -85,7 +86,17 @@ def job_from(given: Mapping[str, Any]) -> Job:
     try:
         return msgspec.convert(given, Job)
     except msgspec.ValidationError as error:
-        raise SettingsError(f"bad setting: {error}".replace("$.", "")) from None
+        problem, _, where = str(error).partition(" - at ")
+        table, _, name = where.strip("`$.").partition(".")
+        kind = get_type_hints(Job).get(table, Job)
+        if "unknown field" in problem:
+            problem += f"; it has {', '.join(kind.__struct_fields__)}"
+        elif "enum" in problem:
+            choices = re.findall(r"'(.*?)'", str(get_type_hints(kind)[name.split("[")[0]]))
+            problem += f"; choose from {' '.join(choices)}"
+        raise SettingsError(
+            f"bad setting in {where.strip('`$.') or 'the job'}: {problem}"
+        ) from None
 
 
 def model_from(table: Mapping[str, Any]) -> Model:

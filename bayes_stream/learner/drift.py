@@ -153,9 +153,11 @@ _OPENING = 300  # characters of each
 
 
 def opening(x: Any) -> Any:
-    if isinstance(x, dict):
-        return {name: opening(value) for name, value in x.items()}
-    return x[:_OPENING] if isinstance(x, str) else x
+    if type(x) is str:
+        return x[:_OPENING]
+    if type(x) is list:
+        return list(map(opening, x))
+    return {name: opening(value) for name, value in x.items()} if type(x) is dict else x
 
 
 def _words(x: Any) -> Iterator[str]:

@@ -52,10 +52,13 @@ class Memory(OrderedDict[str, Held]):
         """Returns whether that may have passed a limit."""
         self[id] = held
         self.size += held.size
+        return self._is_over()
+
+    def _is_over(self) -> bool:
         return self.size > self._max_size or len(self) > self._max_count
 
     def trim(self) -> None:
-        while self.size > self._max_size or len(self) > self._max_count:
+        while self._is_over():
             self.size -= self.popitem(last=False)[1].size
 
     def expire(self, clock: int | None) -> Iterator[Held]:
@@ -64,7 +67,7 @@ class Memory(OrderedDict[str, Held]):
             if oldest.since is None:  # it came before any time was known
                 oldest.since = clock
             too_old = clock is not None and clock - (oldest.since or 0) > self._max_age
-            if not (too_old or self.size > self._max_size or len(self) > self._max_count):
+            if not (too_old or self._is_over()):
                 return
             yield self.take(id)
 
@@ -89,7 +92,7 @@ class Joiner:
         self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
         self.clock: int | None = None
-        self.reads_text = False
+        self._texts_ahead = 0  # texts, less other records; while positive, the key reads texts
         self._steps: list[Step] = []
 
     def steps(self, events: list[Event], source: str) -> list[Step]:
@@ -98,9 +101,13 @@ class Joiner:
             id, x = event.id, event.x
             try:
                 if type(x) is str:
-                    self.reads_text = True
-                elif x is not None and self.reads_text:
+                    self._texts_ahead += 1
+                    if not x:
+                        self._drop_blank_text(event)
+                elif x is not None and self._texts_ahead > 0:
                     self._drop_stray_fields(event)
+                elif x is not None:
+                    self._texts_ahead -= 1
                 if id is not None and (event.x is None or id in learnt or id in records):
                     self._follow_up(id, event, source)
                 else:
@@ -112,6 +119,12 @@ class Joiner:
         steps, self._steps = self._steps, []
         return steps
 
+    def _drop_blank_text(self, event: Event) -> None:
+        """A table's row for a label has a blank text. Where labels come late, that is no record."""
+        late = self.records or self.labels or self._counters["delayed_labels"]
+        if late and event.id is not None and event.label is not None:
+            event.x = None
+
     def _drop_stray_fields(self, event: Event) -> None:
         if event.id is None or event.label is None:
             reason = f"this key reads texts, but the record has only {list(event.x)!r:.300}"
@@ -122,15 +135,14 @@ class Joiner:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
         over from before it was edited. Else keep it until one comes."""
         label, scored = carried, False
-        if event.label is not None:
+        if not event.weight:  # it is never to be learnt
+            label = NO_LABEL
+        elif event.label is not None:
             label, scored = self._resolve(event.label), True
         elif early:
             try:
-                label, scored, event.weight = (
-                    self._resolve(early.event.label),
-                    True,
-                    early.event.weight,
-                )
+                label, scored = self._resolve(early.event.label), True
+                event.weight = _weight(early.event, event)
                 self._counters["early_labels"] += 1
             except RefusalError as refusal:
                 self._reject(early.event, refusal.code, str(refusal))
@@ -139,7 +151,7 @@ class Joiner:
         if label == label:
             self._steps.append(Step(event, label, event.weight, True, scored))
             self._remember(event, label)
-        elif event.id is None:
+        elif event.id is None or not event.weight:
             self._steps.append(Step(event))
         else:
             width = len(self._classes.names) if self._classes else 0
@@ -162,7 +174,7 @@ class Joiner:
         elif event.label is None or self._is_label(held, event.label):
             self._counters["duplicates"] += 1
         elif id in self.records:
-            label, held.event.weight = self._resolve(event.label), _weight(event, held)
+            label, held.event.weight = self._resolve(event.label), _weight(event, held.event)
             self._steps.append(Step(held.event, label, held.event.weight, False, True, held))
             self._remember(self.records.take(id).event, label)
             self._counters["delayed_labels"] += 1
@@ -170,7 +182,7 @@ class Joiner:
             self._require_unlearning("its label cannot be corrected")
             label = self._resolve(event.label)
             self._unlearn(id)
-            held.event.weight = _weight(event, held)
+            held.event.weight = _weight(event, held.event)
             self._steps.append(Step(held.event, label, held.event.weight, False))
             self._remember(held.event, label)
             self._counters["corrections"] += 1
@@ -238,17 +250,17 @@ class Joiner:
 
     def export(self) -> list[Any]:
         held = msgspec.msgpack.encode([list(memory.values()) for memory in self._memories])
-        return [self.clock, self.reads_text, held]
+        return [self.clock, self._texts_ahead, held]
 
     def restore(self, state: list[Any]) -> None:
-        self.clock, self.reads_text, stored = state
+        self.clock, self._texts_ahead, stored = state
         for memory, items in zip(self._memories, _decode_memories(stored)):
             memory.update((held.event.id or "", held) for held in items)
             memory.size = sum(held.size for held in items)
 
 
-def _weight(label: Event, record: Held) -> float:
-    return record.event.weight if label.weight == 1 else label.weight
+def _weight(label: Event, record: Event) -> float:
+    return record.weight if label.weight == 1 else label.weight
 
 
 _decode_memories = msgspec.msgpack.Decoder(list[list[Held]]).decode

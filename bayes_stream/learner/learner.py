@@ -139,6 +139,7 @@ class Learner:
             "records": self.counters["records"],
             "labels": self.counters["labels"],
             "duplicates": self.counters["duplicates"],
+            "corrections": self.counters["corrections"],
             "rejected": self._rejects.total(),
             "alarms": self._alarms.total(),
             "pending_records": len(self._joiner.records),
@@ -258,7 +259,9 @@ class Learner:
             count = int(predicted[: index + 1].sum())
             records = self.recent[: earlier + count][-RECENT_RECORDS:] if self.classes else []
             self._note(change, first + count - 1, steps[index].event.time, records)
-        del self.recent[:-RECENT_RECORDS]
+        kept = max(len(self.recent) - RECENT_RECORDS, 0)
+        new = max(earlier, kept)
+        self.recent = [*self.recent[kept:new], *map(opening, self.recent[new:])]
         signs = np.sign(weights).astype(np.int64)
         learned = self.counters["learned"] + np.cumsum(signs) - signs
         self.counters["learned"] += int(signs.sum())
@@ -334,7 +337,7 @@ class Learner:
                 "model": self.model.export(),
                 "counts": [dict(sorted((+counter).items())) for counter in counts],
                 "clock": self.clock,
-                "recent": list(map(opening, self.recent)),
+                "recent": self.recent,
                 "parts": [part.export() for part in self._parts],
             }
         )
@@ -371,10 +374,10 @@ def forecast_columns(
         )
         columns["probabilities"] = chances
     else:
-        columns["mean"], columns["stddev"] = (
-            forecasts.values[rows, MEAN],
-            forecasts.values[rows, STDDEV],
-        )
+        mean, stddev = forecasts.values[rows, MEAN], forecasts.values[rows, STDDEV]
+        # A model that knows nothing says zero, give or take infinity.
+        columns["mean"] = np.where((mean == 0) & np.isinf(stddev), np.nan, mean)
+        columns["stddev"] = stddev
     if forecasts.posteriors is not None:
         chances = likeliest(model.hypothesis_names, forecasts.posteriors[rows], 0)  # type: ignore
         columns["leading"], columns["posterior"] = first_names(chances), chances

@@ -1,5 +1,8 @@
 """Records to events: which field is which, and whether the values will do."""
 
+import difflib
+import functools
+import logging
 from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
@@ -151,9 +154,9 @@ def _as_mapping(record: Any) -> Mapping[Any, Any]:
 class Parser:
     """Turns records into events and gathers them by key. One that will not do becomes a REJECT."""
 
-    def __init__(self, layout: Layout, model: Model, require_keys: bool = True) -> None:
+    def __init__(self, layout: Layout, model: Model, learning: bool = True) -> None:
         self._layout, self._model = layout, model
-        self._require_keys = require_keys and layout.key is not None
+        self._learning, self._require_keys = learning, learning and layout.key is not None
         self._classifies, self._takes_any_text = model.classifies, _takes_any_text(model)
         self._shapes: dict[tuple[Any, ...], _Shape] = {}
         self._batches: dict[str, list[Batch]] = {}
@@ -247,8 +250,11 @@ class Parser:
         if event.x == {} and is_label and not self._classifies and self._model.needs_features:
             event.x = None  # a row whose features are blank
         if event.x is None and (event.id is None or event.label is None):
-            wanted = self._layout.features or self._layout.text or "a text or other features"
-            reason = f"it has neither {wanted!r} nor an id and a label, only {list(record)!r:.300}"
+            wanted = self._layout.features or self._layout.text
+            lacking = f"field {wanted!r}" if wanted else "text or other features"
+            reason = (
+                f"it has no {lacking}, and is no label for an id; its fields are {[*record]!r:.300}"
+            )
             raise RefusalError("no_features", reason)
         self._model.check(event.x, None if self._classifies else event.label)
 
@@ -279,10 +285,24 @@ class Parser:
                 features.append((name if type(name) is str else str(name), found, convert))
         if layout.features is not None:
             roles["text"] = None
+        if self._learning and layout.label and roles["label"] is None:
+            self._doubt_label(names, roles["id"] is not None)
         if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
         shape = self._shapes[names] = _Shape(**roles, features=features)
         return shape
+
+    def _doubt_label(self, names: tuple[Any, ...], has_id: bool) -> None:
+        label = fold(self._layout.label)
+        if not has_id or difflib.get_close_matches(label, list(map(fold, names)), 1, 0.75):
+            _warn_once(
+                f"Records with the fields {[*names]!r:.300} have no {label!r} to learn from."
+            )
+
+
+@functools.lru_cache(16)
+def _warn_once(message: str) -> None:
+    logging.getLogger(__name__).warning(message)
 
 
 def _takes_any_text(model: Model) -> bool:

@@ -20,6 +20,7 @@ _FADING = (1.0, 1 - 1 / RECENT)
 _LEAST_CHANCE = 1e-15  # for the log loss, or one new class would make it infinite
 _SCORED, _RIGHT, _MAJORITY_RIGHT, _PREVIOUS_RIGHT, _LOSS, _ANSWERED, _SURENESS, _UNSEEN = range(8)
 _LABELS, _GUESSES, _HITS, _ALL_GUESSES = range(4)  # by class
+_NONE = 1e-3  # a count that has faded to this is no basis for a ratio
 _SPANS = ("", "recent_")
 
 
@@ -94,7 +95,7 @@ def _add_verdicts(
 
 
 def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole > 1e-3 else None
+    return part / whole if whole > _NONE else None
 
 
 class ClassScores:
@@ -107,6 +108,8 @@ class ClassScores:
 
     def verdicts(self, posteriors: Array, labels: Array, weights: Array) -> Array:
         classes = posteriors.shape[1]
+        if (labels >= classes).any():  # kernels do not check their bounds
+            raise RuntimeError("a label was given a class that the model does not have")
         if classes > len(self._counts):
             self._counts = padded(self._counts, classes)
             self._by_class = padded(self._by_class, 2, 4, classes)
@@ -175,8 +178,9 @@ class ClassScores:
             }
             precision, recall, share = f"{span}precision", f"{span}recall", f"{span}predicted_share"
             for row, labels, guesses, hits, all_guesses in zip(classes, *columns):
-                row[precision], row[recall] = _ratio(hits, guesses), _ratio(hits, labels)
-                row[share] = _ratio(all_guesses, answered)
+                row[precision] = hits / guesses if guesses > _NONE else math.nan
+                row[recall] = hits / labels if labels > _NONE else math.nan
+                row[share] = all_guesses / answered if answered else math.nan
         return report
 
     def export(self) -> list[Any]:

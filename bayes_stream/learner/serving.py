@@ -35,7 +35,7 @@ class Served:
         self._recipe, self._shard = recipe_of(saved, allow_imports), Shard(entries_in(saved))
         stored = saved.manifest.job.get("layout") if saved.manifest else None
         self.layout = layout or msgspec.convert(stored or {}, Layout)
-        self._parser = Parser(self.layout, self._recipe.model, require_keys=False)
+        self._parser = Parser(self.layout, self._recipe.model, learning=False)
         self._live: dict[str, Learner] = {}
 
     @property
@@ -58,7 +58,9 @@ class Served:
         if key == NO_KEY and len(keys) == 1:
             return next(iter(keys))
         if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
-            raise ValueError(f"name a key, such as one of {[k for k in keys if k][:10]}")
+            raise ValueError(
+                f"name a key, as with --for; for example one of {[k for k in keys if k][:10]}"
+            )
         if key not in keys and not self._shard.seed:
             raise ValueError(f"there is no model for key {key!r}, only for {list(keys)[:10]}")
         return key

@@ -12,6 +12,7 @@ from bayes_stream.models.blend import add_blended, update
 from bayes_stream.models.elementary import dot, largest, log, rough_log, softmax, sum_of
 from bayes_stream.models.moments import MEAN, SCATTER, WEIGHT, observe, observe_numbers, pooled
 from bayes_stream.models.table import (
+    IGNORE,
     Table,
     cells_of,
     count_features,
@@ -257,6 +258,20 @@ def _ration_pairs(table: Table, features: Array, error: float) -> None:
 
 
 @inlined
+def _was_learnt(table: Table, features: Array, label: int) -> bool:
+    """Evidence that began as a rival lacks the records from before it, and must not lose others."""
+    for feature in features:
+        if feature.kind == NUMBER or feature.kind == PAIR:
+            continue
+        found = find_cell(table, table.words[feature.row], label) if feature.row >= 0 else -1
+        tally = table.tally[0]
+        may_be_lost = tally.evicted > 0 or (feature.row < 0 and tally.new_text == IGNORE)
+        if not may_be_lost and (found < 0 or table.cells[found].count == 0):
+            return False
+    return True
+
+
+@inlined
 def _unlearn_errors(table: Table, features: Array, label: int, weight: float) -> None:
     """The error made on a record is not kept, so it leaves in proportion to its count."""
     for feature in features:
@@ -304,6 +319,8 @@ def predict_and_learn(
             return index
         label = step.label
         if step.weight < 0:
+            if not _was_learnt(table, features, label):
+                continue
             _unlearn_errors(table, features, label, step.weight)
         else:
             if table.class_weights[label] > 0:

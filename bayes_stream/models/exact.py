@@ -96,10 +96,6 @@ class ExactEvidence(Evidence):
         if self.rule.variant == BERNOULLI:
             self.presence = presence.presence_of(self.table, self.rule.alpha)
 
-    def drop_class(self, label: int) -> None:
-        super().drop_class(label)
-        self.rule.pseudo_totals[:, label] = 0
-
     def merge(self, other: "ExactEvidence", fields: Array, labels: Array) -> None:
         self.table = upkeep.merge(self.table, other.table, fields, labels)
         shared = np.ix_(fields, labels)

@@ -96,6 +96,7 @@ class TunedEvidence(Evidence):
 
     def drop_class(self, label: int) -> None:
         super().drop_class(label)
+        self.table.cells["extra"][self.table.cells["count"] == 0] = 0
         self.tuning.habits[:, label : label + 1] = self.tuning.trends[:, label : label + 1] = 0
 
     def export(self) -> dict[str, Any]:

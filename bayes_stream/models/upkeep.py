@@ -82,7 +82,7 @@ def _with_cells(table: Table, source: Array, starts: Array, spare: int) -> Table
     words = words_of(table)
     room = _RUN_ROOM[words["classes"]]
     places, taken = _starts(room), int(room.sum())
-    cells = _gathered(source, starts, words["classes"], places, 2 * (taken + spare))
+    cells = _gathered(source, starts, words["classes"], places, (taken + spare) * 3 // 2)
     words["first_cell"] = places
     table.tally[["cells", "counts"]] = (taken, words["classes"].sum())
     return table._replace(cells=cells)
@@ -181,7 +181,7 @@ def rescale(table: Table) -> float:
 def drop_class(table: Table, label: int) -> None:
     cells = table.cells[: table.tally["cells"][0]]
     dropped = cells["label"] == label
-    cells["count"][dropped] = cells["extra"][dropped] = table.class_weights[label] = 0
+    cells["count"][dropped] = table.class_weights[label] = 0
     recount(table)
 
 

@@ -75,8 +75,8 @@ def _capped(values: dict[str, Any], most: int, summed: bool) -> dict[str, float]
     names = [name for name in values if name != OTHER][:most]
     capped = {name: values[name] for name in names}
     if summed and len(capped) < len(values):
-        capped[OTHER] = sum(value or 0 for name, value in values.items() if name not in capped)
-    return {name: value for name, value in capped.items() if value is not None}
+        capped[OTHER] = np.nansum([value for name, value in values.items() if name not in capped])
+    return {name: value for name, value in capped.items() if not np.isnan(value)}
 
 
 class ReportCollector:

@@ -63,7 +63,7 @@ def _section(learner: Learner, report: Report, history: list[Report]) -> dict[st
 
 
 def _figure(value: float | None, form: str = ".3g") -> str:
-    return "–" if value is None else format(value, form)
+    return "–" if value is None or value != value else format(value, form)
 
 
 def render(folder: str, key: str | None = None, allow_imports: bool = False) -> str:

@@ -49,6 +49,7 @@ SAME = {
     "old-mac.csv": CSV.replace("\n", "\r"),
     "unterminated.csv": CSV.rstrip(),
     "title.csv": "Tickets, week 9\n\n,\n" + CSV + ",\n\n",
+    "blank-start.csv": ",\n" * 40 + CSV,
     "spaces.csv": CSV.replace("text,label", " text , label"),
     "joined.csv": CSV.replace("tea;", "text,label\ntea;"),
     "semicolons.csv": 'sep=;\ntext;label\n"Café, ""au lait""\nplease";a\n"tea; hot";b\n',

@@ -27,7 +27,7 @@ def follow(request):
                 )
                 opened.append(Files([str(pattern)], Reading(), {"n"}, True, None, stored))
             chunks = iter(lambda: opened[-1].read(100), None)
-            return [int(record["n"]) for chunk in chunks for record in chunk.records]
+            return [int(r["n"]) for chunk in chunks for r in chunk.records if type(r) is dict]
 
         return poll
 
@@ -55,6 +55,17 @@ def test_a_half_written_row_waits(follow, tmp_path):
     assert poll() == []
     append(log, 'c"\n')
     assert poll() == [23]
+
+
+@pytest.mark.parametrize("cut", [b"2,\xc3\xa9\r|\n", b"2,\xc3|\xa9\n", b"2,a|b\n"])
+def test_a_long_pause_within_a_row_repeats_nothing(cut, follow, tmp_path, monkeypatch):
+    monkeypatch.setattr("bayes_stream.job.files.SETTLED", -1)
+    poll, log = follow(tmp_path / "a.csv"), tmp_path / "a.csv"
+    log.write_bytes(b"n,m\n1,a\n" + cut.split(b"|")[0])
+    found = poll()
+    with open(log, "ab") as file:
+        file.write(cut.split(b"|")[1] + b"3,a\n")
+    assert found + poll() == [1, 2, 3]
 
 
 @pytest.mark.parametrize("pattern", ["a.jsonl", "a.jsonl*", "."])

@@ -50,6 +50,18 @@ def test_a_later_run_learns_only_what_is_new(tmp_path, out):
     assert jobs.predictions(out) == jobs.predictions(tmp_path / "whole")
 
 
+def test_a_moved_folder_is_not_learnt_again_but_a_new_file_like_an_old_one_is(tmp_path, out):
+    (folder := tmp_path / "a").mkdir()
+    for n in range(150):
+        jobs.write(folder / f"{n}.jsonl", NO_IDS[n : n + 1])
+    assert jobs.run(out, folder).read == 150
+    (tmp_path / "link").symlink_to(folder := folder.rename(tmp_path / "b"))
+    assert [jobs.run(out, folder).read, jobs.run(out, tmp_path / "link").read] == [0, 0]
+    (folder / "0.jsonl").unlink()
+    jobs.write(folder / "new.jsonl", NO_IDS[:2])
+    assert jobs.run(out, folder).read == 2
+
+
 def test_an_unfinished_last_line_is_learnt_once_it_is_finished(tmp_path, out):
     text, source = jobs.lines_of(NO_IDS[:3]), tmp_path / "in.jsonl"
     source.write_text(text[:-9])
@@ -123,7 +135,9 @@ def test_types_are_inferred_once_and_may_be_overridden(tmp_path, out):
         ({"model": {"kind": "multinomial", "alpa": 1}}, "Did you mean 'alpha'"),
         ({"model": {"hypotheses": {"r": {"model": "river.tree:Tree"}}}}, "no pickle-free state"),
         ({"stream": {"wait": -1}}, "wait must be zero or more"),
-        ({"tpo": 3}, "unknown field `tpo`"),
+        ({"tpo": 3}, "unknown field `tpo`; it has model, fields"),
+        ({"stream": {"max_aeg": 3}}, "it has wait, max_age"),
+        ({"fields": {"types": {"text": "txt"}}}, "choose from text category"),
     ],
 )
 def test_a_wrong_setting_is_named_and_the_folder_stays_usable(settings, cause, source, out):

@@ -85,6 +85,22 @@ def test_a_label_with_further_fields_is_still_a_label():
     assert (len(driver.predictions), driver.learner().model.class_counts) == (1, {"a": 1})
 
 
+def test_a_blank_text_is_a_label_where_labels_come_late():
+    assert len(Driver().feed(record(1, "", label="a")).predictions) == 1
+    driver = Driver().feed(record(1), record(2, "", label="a"), record(2, "real"))
+    assert (len(driver.predictions), driver.learner().model.counts()) == (2, {"real": {"a": 1}})
+
+
+def test_one_text_does_not_turn_a_key_from_tables():
+    rows = {"a": 1, "label": "x"}, {"a": 2, "text": "note", "label": "y"}, {"a": 3, "label": "x"}
+    assert Driver(bs.AutoNB()).feed(*rows).codes == []
+
+
+def test_a_record_of_no_weight_brings_no_class():
+    driver = Driver(layout=Layout(weight="w")).feed(record(1, w=0), label(1, "ghost"))
+    assert driver.feed(record(2, label="a"), record(3)).predictions[-1]["probabilities"] == {"a": 1}
+
+
 def test_what_waits_is_bounded_by_count_bytes_and_age():
     counted = Driver(max_pending=10).feed(
         *map(record, range(30)), *(label(-n, "a") for n in range(1, 14))

@@ -34,7 +34,7 @@ def outcome(driver):
     scheduled = [report | blank for report in driver.out.reports if report["scheduled"]]
     return (
         in_order(driver.predictions),
-        sorted(scheduled, key=lambda report: (report["key"], report["events"])),
+        sorted(map(str, scheduled)),
         sorted(map(str, driver.drift)),
         sorted(row["raw"] for row in driver.out.rejected),
         [driver.learner(key).to_bytes() for key in ("k0", "k1")],

@@ -77,6 +77,13 @@ def test_unlearning_takes_back_the_counts():
     assert (model.counts(), model.class_counts) == before
 
 
+def test_unlearning_what_it_does_not_hold_takes_nothing():
+    model = bs.AutoNB()
+    model.predict_learn_many(["new words", "other"], ["rare", "common"])
+    model.unlearn_one("forgotten words", "rare")
+    assert (model.class_counts["rare"], list(model.counts()["words"])) == (1, ["rare"])
+
+
 def test_an_explanation_names_words_and_fields():
     records, labels = streams.table(500)
     model = bs.AutoNB()

@@ -154,6 +154,13 @@ def test_pseudo_counts_by_value_and_class():
     assert model.predict_proba_one({"windy": True})["no"] == pytest.approx(no / (no + yes))
 
 
+def test_a_retired_class_comes_back_with_its_pseudo_counts():
+    model = fit(bs.MultinomialNB(pseudo_counts={"a": {"x": 50}}), ["y", "y"], "ab")
+    before = model.predict_proba_one("x")
+    model.retire_class("a")
+    assert fit(model, ["y"], "a").predict_proba_one("x") == before
+
+
 def test_unseen_features_say_nothing():
     words = fit(bs.MultinomialNB(), ["cloudy cold", "sunny warm"], "ab")
     assert words.predict_proba_one("new word") == {"a": 0.5, "b": 0.5}
