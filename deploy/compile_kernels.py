@@ -4,7 +4,7 @@ import bayes_stream as bs
 from bayes_stream.formats.columns import Predictions
 from bayes_stream.learner.cache import CACHE
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.learner import Output
+from bayes_stream.learner.output import Output
 from bayes_stream.learner.parsing import Layout, Parser
 from bayes_stream.learner.shard import Recipe, Shard
 

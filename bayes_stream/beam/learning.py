@@ -24,11 +24,13 @@ from bayes_stream.formats.saved import Saved, ShardFile
 from bayes_stream.learner import origins
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, micros
-from bayes_stream.learner.learner import Output
+from bayes_stream.learner.output import Output
 from bayes_stream.learner.shard import Recipe, Shard
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
+# How far superseded entries may swell storage. Rewriting holds up commits, and disk is cheap.
+_STATE_GROWTH, _LOG_GROWTH = 2, 4
 _PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
 _WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
@@ -62,8 +64,7 @@ class Durability:
     start_from: str | None = None
     every: float = 300.0  # seconds between a busy shard's checkpoints
     launch: int = 0
-    # In a slice of a local job, the stamp of `checkpoint`. The job then stores each Change.
-    committed: int | None = None
+    in_slices: bool = False  # of a local job, which stores each Change in `checkpoint` itself
 
 
 class _Stamp(msgspec.Struct, array_like=True):
@@ -87,7 +88,7 @@ class Learn(beam.DoFn):
 
     def __init__(self, recipe: Recipe, shards: int, top: int, durability: Durability) -> None:
         self._recipe, self._shards, self._top, self._durability = recipe, shards, top, durability
-        self._in_slice = durability.committed is not None
+        self._in_slice = durability.in_slices
         self._settings = zlib.crc32(state.pack([recipe.settings, shards]))
 
     def process(
@@ -116,12 +117,12 @@ class Learn(beam.DoFn):
     def _apply(
         self, number: int, block: Block, stamp: Any, log: Any, timer: Any, fired: bool = False
     ) -> Iterator[Any]:
-        head, recipe, out = self._read(stamp), self._recipe, Output(self._top)
+        head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
         shard = CACHE.take(head.stamp) or self._load(number, head, log)
         entries = shard.apply(block.batches, recipe, out, block.fold_at)
         if block.release is not None:
             entries += shard.release(block.release, recipe, out)
-        if whole := shard.take_rewrite():
+        if whole := shard.take_rewrite(_LOG_GROWTH if self._in_slice else _STATE_GROWTH):
             entries = shard.entries()
         head.stamp = new_stamp()
         ending = fired and block.release == FOREVER
@@ -137,10 +138,9 @@ class Learn(beam.DoFn):
         CACHE.put(head.stamp, shard, shard.nbytes, recipe.cache_bytes)
         return _emit(out, saved)
 
-    def _read(self, stamp: Any) -> _Stamp:
+    def _read(self, stamp: Any, block: Block) -> _Stamp:
         if not (stored := stamp.read()):
-            committed = self._durability.committed or 0
-            return _Stamp(state.VERSION, self._settings, committed, checkpointed=time.time())
+            return _Stamp(state.VERSION, self._settings, block.stamp, checkpointed=time.time())
         head = msgspec.msgpack.decode(stored, type=_Stamp)
         state.check_version(head.version, "the runner's state")
         if head.settings != self._settings:

@@ -21,6 +21,7 @@ class Block(msgspec.Struct, array_like=True):
     batches: dict[str, bytes]
     release: int | None = None  # afterwards, let the events up to this time have their turn
     fold_at: float = FOLD_AT
+    stamp: int = 0  # in a local job's slice, that of its checkpoint
 
 
 class Placed(NamedTuple):

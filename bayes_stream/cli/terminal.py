@@ -114,9 +114,8 @@ def summary(progress: Any, seconds: float, folder: str) -> None:
             else "No records found."
         )
         return
-    say(
-        f"Read {_many(progress.read, 'event')} in {seconds:.1f} s ({progress.read / seconds:,.0f} a second)"
-    )
+    rate = progress.read / seconds
+    say(f"Read {_many(progress.read, 'event')} in {seconds:.1f} s ({rate:,.0f} a second)")
     predicted, learnt = _many(totals["records"], "record"), _many(totals["labels"], "label")
     say(f"{predicted} predicted, {learnt} learnt, {totals['rejected']:,} rejected")
     if (layout := progress.layout) and layout.types:

@@ -1,14 +1,16 @@
 """What follows the learners in every job's graph, and that graph run over one local slice."""
 
-import threading
+import copy
 from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Change, Durability, Learn, learn
+from bayes_stream.beam.packing import Block, encode_block
 from bayes_stream.beam.sinks import WritePredictions, WriteRejected, WriteReports
 from bayes_stream.formats import storage
 from bayes_stream.job.publishing import Publish
@@ -24,7 +26,7 @@ def write_results(result: Any, folder: str, publish: Topic | None) -> None:
         _ = result.predictions | Publish(publish)
 
 
-# FnApiRunner runs in this process, so a slice and its outcome are handed over here, by thread.
+# FnApiRunner runs in this process, so a slice and its outcome are handed over here, by graph.
 # Through the graph they would be pickled.
 _handed: dict[int, Any] = {}
 
@@ -37,27 +39,30 @@ def _give_change(change: Change, caller: int) -> None:
     _handed[caller] = change
 
 
-def run_slice(
-    block: bytes,
-    recipe: Recipe,
-    top: int,
-    durability: Durability,
-    folder: str,
-    publish: Topic | None,
-) -> Change:
-    """Learn one block as the only shard, and write its output to `folder`."""
-    caller = threading.get_ident()
-    _handed[caller] = block
-    options = PipelineOptions([], type_check_strictness="DEFAULT_TO_ANY", save_main_session=False)
-    pipeline = beam.Pipeline(FnApiRunner(), options)
-    read = beam.FlatMap(_take_slice, caller).with_output_types(tuple[int, bytes])
-    result = learn(pipeline | beam.Impulse() | read, Learn(recipe, 1, top, durability))
-    write_results(result, folder, publish)
-    _ = result.checkpoints | beam.Map(_give_change, caller)
-    try:
-        pipeline.run().wait_until_finish()
-    except RuntimeError as error:  # Beam's wrapping would hide a plain cause, such as a full disk
-        if isinstance(cause := error.__cause__ or error.__context__, OSError | ValueError):
-            raise cause from None
-        raise
-    return _handed.pop(caller)
+class SliceGraph:
+    """Learns a block as the only shard and writes its output to `folder`. It is built once, as
+    building takes as long as running a small slice."""
+
+    def __init__(
+        self, recipe: Recipe, top: int, checkpoint: str, folder: str, publish: Topic | None
+    ):
+        self._options = PipelineOptions([], save_main_session=False)
+        pipeline = beam.Pipeline(FnApiRunner(), self._options)
+        read = beam.FlatMap(_take_slice, id(self)).with_output_types(tuple[int, bytes])
+        step = Learn(recipe, 1, top, Durability(checkpoint, in_slices=True))
+        result = learn(pipeline | beam.Impulse() | read, step)
+        write_results(result, folder, publish)
+        _ = result.checkpoints | beam.Map(_give_change, id(self))
+        self._graph = pipeline.to_runner_api(
+            default_environment=EmbeddedPythonEnvironment.default()
+        )
+
+    def run(self, block: Block) -> Change:
+        _handed[id(self)] = encode_block(block)
+        try:
+            FnApiRunner().run_via_runner_api(copy.deepcopy(self._graph), self._options)
+        except RuntimeError as error:  # Beam's wrapping would hide a plain cause, like a full disk
+            if isinstance(cause := error.__cause__ or error.__context__, OSError | ValueError):
+                raise cause from None
+            raise
+        return _handed.pop(id(self))

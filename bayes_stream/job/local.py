@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bayes_stream.beam.learning import Change, Durability
-from bayes_stream.beam.packing import Block, encode_block
+from bayes_stream.beam.learning import Change
+from bayes_stream.beam.packing import Block
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.manifest import Manifest
@@ -20,7 +20,7 @@ from bayes_stream.formats.records import Chunk
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.folder import Folder
-from bayes_stream.job.graph import run_slice
+from bayes_stream.job.graph import SliceGraph
 from bayes_stream.job.inference import infer_layout
 from bayes_stream.job.inputs import Inputs
 from bayes_stream.job.plan import make_plan, offsets_learnt
@@ -87,6 +87,7 @@ class LocalJob:
 
     def _set_layout(self, layout: Layout | None) -> None:
         self._layout, self._recipe = layout, self._plan.recipe(layout)
+        self._graph: SliceGraph | None = None
         self._parser = Parser(layout or self._plan.job.fields, self._recipe.model)
 
     def _load(self) -> None:
@@ -195,10 +196,12 @@ class LocalJob:
             CACHE.clear()
             self._folder.commit(self._manifest(), [], whole=False)
             self._base = self._folder.manifest
-        durability = Durability(str(self._folder.checkpoint), committed=self._base.stamp)
-        recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the seed is in the log
-        staging, top = str(self._folder.staging), self._plan.job.top
-        return run_slice(encode_block(block), recipe, top, durability, staging, self._publish)
+        if not self._graph:
+            recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the log has the seed
+            folders = str(self._folder.checkpoint), str(self._folder.staging)
+            self._graph = SliceGraph(recipe, self._plan.job.top, *folders, self._publish)
+        block.stamp = self._base.stamp
+        return self._graph.run(block)
 
     def _commit(self, piece: _Slice, block: Block) -> None:
         change = self._learn(block)

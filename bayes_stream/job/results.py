@@ -66,8 +66,10 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
         return
     served = Served(folder)
     for report in wanted:
-        model: Any = served.learner(report["key"]).model
+        learner = served.learner(report["key"])
+        model: Any = learner.model
         if model.classifies:
+            report["classes"] = report["classes"] or learner.report()["classes"]
             report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
         else:
             report["coefficients"] = dict(zip(model.terms, model.coefficients.tolist()))

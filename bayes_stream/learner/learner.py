@@ -1,8 +1,6 @@
 """One key's model, with everything around it."""
 
-import time
 from collections import Counter
-from dataclasses import dataclass, field
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -10,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.formats import schemas, state
-from bayes_stream.formats.columns import NO_TIME, Column, Predictions, first_names, likeliest
+from bayes_stream.formats import state
+from bayes_stream.formats.columns import Column, Predictions
 from bayes_stream.formats.records import as_text
 from bayes_stream.formats.values import from_micros
 from bayes_stream.learner.classes import Classes
@@ -36,42 +34,13 @@ from bayes_stream.learner.events import (
 )
 from bayes_stream.learner.joining import Joiner, Step
 from bayes_stream.learner.ordering import Orderer
+from bayes_stream.learner.output import Output, blank_report, forecast_columns, record_columns
 from bayes_stream.learner.scoring import CONFIDENCE, PREDICTED, ClassScores, NumberScores
 from bayes_stream.models.classifier import NaiveBayes
-from bayes_stream.models.numeric import MEAN, STDDEV
 from bayes_stream.models.stored import Forecasts, Model
 
 _OVERHEAD = 16_000  # bytes of a learner's Python objects
-_BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | dict.fromkeys(
-    schemas.COUNTERS + schemas.LEVELS, 0
-)
-
-
-@dataclass
-class Output:
-    """What learners have produced. `top` is how many classes a prediction lists; 0 is all."""
-
-    top: int = 10
-    predictions: list[Predictions] = field(default_factory=list)
-    reports: list[dict[str, Any]] = field(default_factory=list)
-    rejected: list[dict[str, Any]] = field(default_factory=list)
-    totals: Counter[str] = field(default_factory=Counter)  # how far the learners' tallies moved
-
-
 _NOWHERE = Output()  # so that a learner holds no output between calls
-
-
-def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
-    lists: dict[str, Any] = {
-        "rejects": {},
-        "alarms": {},
-        "classes": [],
-        "drift": [],
-        "posterior": {},
-    }
-    written_at = from_micros(time.time_ns() // 1000)
-    head = {"key": key, "scheduled": False, "dropped": dropped, "written_at": written_at}
-    return _BLANK_REPORT | lists | head
 
 
 def _events_to_next_report(events: int) -> int:
@@ -149,7 +118,7 @@ class Learner:
     def flush(self, out: Output) -> None:
         """Report whatever has happened since the last report."""
         if self._unreported:
-            out.reports.append(self.report())
+            out.reports.append(self.report(out.brief))
 
     def close(self, out: Output, why: str) -> None:
         """See to what still waits, before the key is forgotten."""
@@ -275,11 +244,7 @@ class Learner:
     def _columns(
         self, steps: list[Step], events: list[Event], forecasts: Forecasts, predicted: Array
     ) -> dict[str, Column]:
-        columns: dict[str, Column] = {
-            "id": [event.id for event in events],
-            "time": np.array([NO_TIME if event.time is None else event.time for event in events]),
-            "key": [self.key] * len(events),
-        }
+        columns = record_columns(self.key, events)
         columns |= forecast_columns(self.model, self.names, forecasts, predicted, self._out.top)
         if self.classes:
             names = self.classes.names
@@ -308,9 +273,11 @@ class Learner:
             | {"classes": classes, "words": moved_words(records) if change.alarm else {}}
         )
 
-    def report(self) -> dict[str, Any]:
+    def report(self, brief: bool = False) -> dict[str, Any]:
         """The key's figures now, and the drift events that no report has carried yet."""
-        report = blank_report(self.key) | self.counters | self.scores.report(self.names)
+        report = (
+            blank_report(self.key) | self.counters | self.scores.report([] if brief else self.names)
+        )
         report |= {
             "event_time": from_micros(self._joiner.clock),
             "pending_records": len(self._joiner.records),
@@ -359,26 +326,3 @@ class Learner:
         for part, exported in zip(learner._parts, stored["parts"], strict=True):
             part.restore(exported)
         return learner
-
-
-def forecast_columns(
-    model: Model, names: list[str], forecasts: Forecasts, rows: Any, top: int
-) -> dict[str, Column]:
-    """The fields of a prediction that come from the model, for some rows of its forecasts."""
-    columns: dict[str, Column] = {}
-    if model.classifies:
-        chances = likeliest(names[: forecasts.values.shape[1]], forecasts.values[rows], top)
-        columns["prediction"], columns["confidence"] = (
-            first_names(chances),
-            chances.values[:, 0].copy(),
-        )
-        columns["probabilities"] = chances
-    else:
-        mean, stddev = forecasts.values[rows, MEAN], forecasts.values[rows, STDDEV]
-        # A model that knows nothing says zero, give or take infinity.
-        columns["mean"] = np.where((mean == 0) & np.isinf(stddev), np.nan, mean)
-        columns["stddev"] = stddev
-    if forecasts.posteriors is not None:
-        chances = likeliest(model.hypothesis_names, forecasts.posteriors[rows], 0)  # type: ignore
-        columns["leading"], columns["posterior"] = first_names(chances), chances
-    return columns

@@ -7,12 +7,13 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bayes_stream.formats.columns import NO_TIME, Predictions
+from bayes_stream.formats.columns import Predictions
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import REJECT, Event
-from bayes_stream.learner.learner import Learner, forecast_columns
+from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.origins import entries_in, recipe_of
+from bayes_stream.learner.output import forecast_columns, record_columns
 from bayes_stream.learner.parsing import NO_KEY, Layout, Parser
 from bayes_stream.learner.shard import Shard
 from bayes_stream.models.classifier import NaiveBayes
@@ -94,12 +95,8 @@ class Served:
         model = learner.model
         forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
         columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top)
-        columns |= {
-            "id": [event.id for event in events],
-            "time": np.array([NO_TIME if event.time is None else event.time for event in events]),
-            "key": [key] * count,
-            "learned": np.full(count, learner.counters["learned"]),
-        }
+        columns |= record_columns(key, events)
+        columns["learned"] = np.full(count, learner.counters["learned"])
         rows = list(Predictions(columns).rows())
         if explain and isinstance(model, NaiveBayes):  # other models' rows hold their posterior
             for row, event in zip(rows, events):

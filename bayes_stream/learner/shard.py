@@ -25,12 +25,14 @@ from bayes_stream.learner.events import (
     encode_batches,
     micros,
 )
-from bayes_stream.learner.learner import Learner, Output, blank_report
+from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.output import Output, blank_report
 from bayes_stream.models.stored import Model
 
 FOLD_AT = 2.0
 _SMALLEST_FOLD = 4096  # bytes of events; fewer are cheaper to replay than a snapshot is to write
 _ENTRY_OVERHEAD = 64
+_MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
 
 
 def shard_of(key: str, shards: int) -> int:
@@ -115,10 +117,10 @@ class Shard:
     def entries(self) -> list[Entry]:
         return [*filter(None, [self.seed]), *(entry for log in self.logs.values() for entry in log)]
 
-    def take_rewrite(self) -> bool:
-        """Whether storage should now be replaced by `entries()`: when most of it is superseded,
-        or it holds a dropped key's data."""
-        rewrite = self._must_rewrite or self._written > 2 * self.nbytes + (1 << 16)
+    def take_rewrite(self, growth: int) -> bool:
+        """Whether storage should now be replaced by `entries()`: when it is `growth` times
+        their size, or holds a dropped key's data."""
+        rewrite = self._must_rewrite or self._written > growth * self.nbytes + (1 << 16)
         if rewrite:
             self._written, self._must_rewrite = self.nbytes, False
         return rewrite
@@ -160,6 +162,7 @@ class Shard:
 
         A key's events are folded into a new snapshot once they are `fold_at` times the old one.
         """
+        out.brief = len(work) > _MOST_DETAILED
         entries = [e for key in work for e in self._apply(key, work[key], recipe, out, fold_at)]
         idle = micros(recipe.policy.expire_after)
         if idle != FOREVER and self.clock >= self._next_sweep:

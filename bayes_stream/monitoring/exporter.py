@@ -114,7 +114,8 @@ class ReportCollector:
         elif report["dropped"]:
             self._named.pop(key, None)
         else:
-            self._named[key] = report
+            classes = report["classes"] or self._named.get(key, report)["classes"]
+            self._named[key] = report | {"classes": classes}
 
     def _build(self) -> list[Any]:
         families = {metric: _family(metric) for metric in metrics.ALL}

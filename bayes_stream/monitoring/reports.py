@@ -80,5 +80,6 @@ def histories(folder: str, keys: list[str]) -> dict[str, list[Report]]:
         earlier = history.get(report["events"], {}).get("drift", [])
         drift = earlier + [event for event in report["drift"] if event not in earlier]
         labels = [row["labels"] for row in report.pop("classes")]
+        labels = labels or next(reversed(history.values()), {}).get("class_labels", [])
         history[report["events"]] = report | {"class_labels": labels, "drift": drift}
     return {key: [history[events] for events in sorted(history)] for key, history in by_key.items()}
