@@ -32,6 +32,7 @@ from bayes_stream.learner.parsing import Layout, Parser
 from bayes_stream.learner.shard import FOLD_AT, Shard
 
 _FIRST_SLICE_BYTES, _SLICE_BYTES = 2 << 20, 16 << 20  # small at first, so learning starts soon
+_SLICE_KEYS = 15_000  # each has a report in memory until the slice ends
 _LONGEST_READ = 0.1  # seconds, of a live input
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
 _FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
@@ -157,7 +158,7 @@ class LocalJob:
             model, samples = self._plan.model, inputs.samples()
             self._set_layout(infer_layout(job.fields, model, samples, follow or trained))
         parser, size, deadline = self._parser, 0, time.monotonic() + _LONGEST_READ
-        while parser.count < job.slice and size < most_bytes:
+        while parser.count < job.slice and size < most_bytes and parser.keys < _SLICE_KEYS:
             if not (chunks := inputs.read(job.slice - parser.count)):
                 break
             for chunk in chunks:

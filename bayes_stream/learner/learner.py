@@ -10,7 +10,6 @@ import numpy as np
 from bayes_stream.compiled import Array
 from bayes_stream.formats import state
 from bayes_stream.formats.columns import Column, Predictions
-from bayes_stream.formats.records import as_text
 from bayes_stream.formats.values import from_micros
 from bayes_stream.learner.classes import Classes
 from bayes_stream.learner.drift import (
@@ -30,11 +29,16 @@ from bayes_stream.learner.events import (
     Batch,
     Event,
     Policy,
-    full_place,
 )
 from bayes_stream.learner.joining import Joiner, Step
 from bayes_stream.learner.ordering import Orderer
-from bayes_stream.learner.output import Output, blank_report, forecast_columns, record_columns
+from bayes_stream.learner.output import (
+    Output,
+    Rejects,
+    blank_report,
+    forecast_columns,
+    record_columns,
+)
 from bayes_stream.learner.scoring import CONFIDENCE, PREDICTED, ClassScores, NumberScores
 from bayes_stream.models.classifier import NaiveBayes
 from bayes_stream.models.stored import Forecasts, Model
@@ -61,17 +65,19 @@ class Learner:
     def __init__(self, key: str, model: Model, policy: Policy) -> None:
         self.key, self.model = key, model
         self.counters: Counter[str] = Counter()
-        self._rejects: Counter[str] = Counter()
+        self._rejects = Rejects(key)
         self._alarms: Counter[str] = Counter()
         self.classes = Classes(model) if model.classifies else None
         self.scores = ClassScores() if model.classifies else NumberScores()
         self._orderer = Orderer(policy, self.counters)
-        self._joiner = Joiner(policy, self.classes, model.can_unlearn, self.counters, self._reject)
+        self._joiner = Joiner(
+            policy, self.classes, model.can_unlearn, self.counters, self._rejects.add
+        )
         self._errors, self._shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
         self.recent: list[Any] = []  # the last records predicted, with their labels if numeric
         self.clock: int | None = None  # the latest event time
         self._drift: list[dict[str, Any]] = []
-        self._source, self._out = "", _NOWHERE
+        self._out = _NOWHERE
         self._unreported = False
 
     @property
@@ -87,7 +93,7 @@ class Learner:
         return _OVERHEAD + self.model.nbytes + self._joiner.nbytes + self._orderer.nbytes
 
     def take(self, batch: Batch, out: Output) -> None:
-        self._source, self._out = batch.source, out
+        self._rejects.source, self._out = batch.source, out
         before = self._tallies()
         for action, run in groupby(batch.events, attrgetter("action")):
             events = list(run)
@@ -99,6 +105,7 @@ class Learner:
             for event in events if action != RECORD else ():
                 self._obey(event)
             self._unreported |= action != RECORD or bool(len(self._orderer))
+        out.rejected += self._rejects.collect()
         self._out = _NOWHERE
         for name, value in self._tallies().items():
             out.totals[name] += value - before[name]
@@ -109,7 +116,7 @@ class Learner:
             "labels": self.counters["labels"],
             "duplicates": self.counters["duplicates"],
             "corrections": self.counters["corrections"],
-            "rejected": self._rejects.total(),
+            "rejected": self._rejects.counts.total(),
             "alarms": self._alarms.total(),
             "pending_records": len(self._joiner.records),
             "pending_labels": len(self._joiner.labels),
@@ -122,44 +129,37 @@ class Learner:
 
     def close(self, out: Output, why: str) -> None:
         """See to what still waits, before the key is forgotten."""
-        self._source, self._out = "", out
+        self._rejects.source, self._out = "", out
         self._advance(self._orderer.release(FOREVER))
         for held in self._joiner.labels.values():
             self._joiner.give_up(held, why)
             self._unreported = True
+        out.rejected += self._rejects.collect()
         self.flush(out)
 
     def _obey(self, event: Event) -> None:
         if event.action == REJECT:
-            self._reject(event, str(event.label), event.x[1], event.x[0])
+            self._rejects.add(event, str(event.label), event.x[1], event.x[0])
         elif event.action == RELEASE:
             self._advance(self._orderer.release(event.time or 0))
         elif event.action == RETIRE:
             column = self.classes.find(str(event.label)) if self.classes else None
             if column is None or not isinstance(self.model, NaiveBayes):
-                self._reject(event, "bad_value", f"there is no class {event.label!r} to retire")
+                self._rejects.add(
+                    event, "bad_value", f"there is no class {event.label!r} to retire"
+                )
                 return
             assert isinstance(self.scores, ClassScores)
             self.model.retire_class(self.model.classes_[column])
             self._joiner.forget_class(column)
             self.counters["learned"] -= self.scores.forget_class(column)
 
-    def _reject(self, event: Event, code: str, reason: str, raw: str | None = None) -> None:
-        if raw is None:
-            parts = {"id": event.id, "time": from_micros(event.time), "label": event.label}
-            content = event.x if isinstance(event.x, dict) else {"text": event.x}
-            raw = as_text({name: v for name, v in (parts | content).items() if v is not None})
-        place = full_place(self._source, event.place)
-        row = {"key": self.key or None, "place": place, "raw": raw, "code": code, "reason": reason}
-        self._out.rejected.append(row)
-        self._rejects[code] += 1
-
     def _advance(self, events: list[Event]) -> None:
         start = 0
         while start < len(events):
             to_report = _events_to_next_report(self.counters["events"])
             part = events[start : start + to_report]
-            if steps := self._joiner.steps(part, self._source):
+            if steps := self._joiner.steps(part, self._rejects.source):
                 self._run(steps)
             self.counters["events"] += len(part)
             self._unreported = True
@@ -182,7 +182,7 @@ class Learner:
         except ValueError as error:
             # Parsing cannot foresee every refusal: a user's function may fail on a late label.
             if len(steps) == 1:
-                self._reject(steps[0].event, "bad_value", str(error))
+                self._rejects.add(steps[0].event, "bad_value", str(error))
             for step in steps if len(steps) > 1 else ():
                 self._run([step])
             return
@@ -285,7 +285,7 @@ class Learner:
             "held_events": len(self._orderer),
             "evicted_words": getattr(self.model, "evicted_words", 0),
             "state_bytes": self.nbytes,
-            "rejects": dict(self._rejects),
+            "rejects": dict(self._rejects.counts),
             "alarms": dict(self._alarms),
             "drift": self._drift,
         }
@@ -298,7 +298,7 @@ class Learner:
         return report
 
     def to_bytes(self) -> bytes:
-        counts = self.counters, self._rejects, self._alarms
+        counts = self.counters, self._rejects.counts, self._alarms
         return state.dump(
             {
                 "model": self.model.export(),
@@ -319,7 +319,7 @@ class Learner:
         model.restore(stored["model"])
         learner = cls(key, model, policy)
         for counter, counts in zip(
-            (learner.counters, learner._rejects, learner._alarms), stored["counts"]
+            (learner.counters, learner._rejects.counts, learner._alarms), stored["counts"]
         ):
             counter.update(counts)
         learner.clock, learner.recent = stored["clock"], stored["recent"]

@@ -9,8 +9,9 @@ import numpy as np
 
 from bayes_stream.formats import schemas
 from bayes_stream.formats.columns import NO_TIME, Column, Predictions, first_names, likeliest
+from bayes_stream.formats.records import as_text
 from bayes_stream.formats.values import from_micros
-from bayes_stream.learner.events import Event
+from bayes_stream.learner.events import Event, full_place
 from bayes_stream.models.numeric import MEAN, STDDEV
 from bayes_stream.models.stored import Forecasts, Model
 
@@ -42,6 +43,29 @@ def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
     written_at = from_micros(time.time_ns() // 1000)
     head = {"key": key, "scheduled": False, "dropped": dropped, "written_at": written_at}
     return _BLANK_REPORT | lists | head
+
+
+class Rejects:
+    """One key's rejections: counted, and kept until they are collected."""
+
+    def __init__(self, key: str) -> None:
+        self._key, self.source = key, ""
+        self.counts: Counter[str] = Counter()
+        self._rows: list[dict[str, Any]] = []
+
+    def add(self, event: Event, code: str, reason: str, raw: str | None = None) -> None:
+        if raw is None:
+            parts = {"id": event.id, "time": from_micros(event.time), "label": event.label}
+            content = event.x if isinstance(event.x, dict) else {"text": event.x}
+            raw = as_text({name: v for name, v in (parts | content).items() if v is not None})
+        place = full_place(self.source, event.place)
+        row = {"key": self._key or None, "place": place, "raw": raw, "code": code, "reason": reason}
+        self._rows.append(row)
+        self.counts[code] += 1
+
+    def collect(self) -> list[dict[str, Any]]:
+        rows, self._rows = self._rows, []
+        return rows
 
 
 def record_columns(key: str, events: list[Event]) -> dict[str, Column]:

@@ -184,6 +184,10 @@ class Parser:
             self._batches.setdefault(key, []).append(Batch(source, [event]))
         return event
 
+    @property
+    def keys(self) -> int:
+        return len(self._batches)
+
     def add_chunk(self, chunk: Chunk) -> None:
         for record, place, raw in zip(chunk.records, chunk.places, chunk.raws or repeat(None)):
             self.add(record, chunk.source, place, raw, chunk.conventions)

@@ -1,3 +1,4 @@
+import weakref
 from itertools import pairwise
 
 import numpy as np
@@ -65,6 +66,13 @@ def test_a_small_block_writes_in_proportion_to_itself():
     written = sum(len(entry.data) for entry in driver.log)
     assert any(entry.kind == "snapshot" for entry in driver.log)
     assert written / 3000 < 600 < model_size / 50
+
+
+def test_a_learner_is_freed_without_waiting_for_the_garbage_collector():
+    learner = Driver(bs.AutoNB()).feed(*streams.events(10)).learner("k0")
+    gone = weakref.ref(learner)
+    del learner
+    assert gone() is None
 
 
 def test_a_block_touches_only_its_keys():
