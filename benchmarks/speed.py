@@ -15,11 +15,17 @@ from types import SimpleNamespace
 import apache_beam as beam
 import numpy as np
 from apache_beam.options.pipeline_options import PipelineOptions
+from apache_beam.utils.timestamp import Timestamp
 from river import linear_model, naive_bayes
 
 import bayes_stream as bs
 from bayes_stream.beam import PredictAndLearn, WritePredictions
+from bayes_stream.beam.learning import Durability, Learn
+from bayes_stream.beam.packing import Pack
 from bayes_stream.learner.cache import CACHE
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.shard import Recipe
 from benchmarks import pickled, vowpal
 from benchmarks.data import with_keys, with_late_labels
 from benchmarks.pickled import river_model
@@ -203,7 +209,7 @@ def _pickled_step(stored, event):
 
 
 def state(data, scratch):
-    """A trained MultinomialNB as bytes, against river's pickle; and a bundle of one record."""
+    """A trained MultinomialNB as bytes, against river's pickle."""
     for name in data.large:
         events = data.events(name)
         (model := bs.MultinomialNB()).predict_learn_many(*data.pairs(name))
@@ -215,41 +221,46 @@ def state(data, scratch):
             partial(lambda m: pickle.loads(pickle.dumps(m)), theirs),
         )
         yield _race(f"{name}: saves and loads a minute", trips[0], 60, trips[1])
-        yield from _bundles(name, events, seconds(trips[1]), scratch)
 
 
-def _bundles(name, events, their_seconds, scratch):
-    """On the runner that makes each element its own bundle, after the whole set is in state."""
-    from apache_beam.testing.test_stream import TestStream
+class _State:
+    """Stands where a runner's state or timer would, and counts the bytes written to it."""
 
-    jobs.run(scratch / name, jobs.write(scratch / "in.jsonl", events))
-    again = [event | {"id": f"again {n}"} for n, event in enumerate(events[:1100])]
+    def __init__(self):
+        self.value, self.written = None, 0
 
-    def run(count):
-        stream = TestStream()
-        for event in again[:count]:
-            stream.add_elements([event])
-        CACHE.clear()
-        with beam.Pipeline("BundleBasedDirectRunner", PipelineOptions(["--streaming"])) as pipeline:
-            _ = (
-                pipeline
-                | stream.advance_watermark_to_infinity()
-                | PredictAndLearn(bs.AutoNB(), start_from=scratch / name)
-            )
-        counters = pipeline.result.metrics().query()["counters"]
-        return next(c.result for c in counters if c.key.metric.name == "state_bytes_written")
+    def read(self):
+        return self.value
 
-    written, spent = [], []
-    for count in 100, 100, 1100:
-        spent.append(seconds(lambda count=count: written.append(run(count))))
-    each = (spent[2] - spent[1]) / 1000
-    yield f"{name}: bytes written by a bundle of one", f"{(written[2] - written[1]) / 1000:,.0f}"
-    yield (
-        f"{name}: such bundles a second",
-        f"{1 / each:,.0f}",
-        f"{1 / their_seconds:.1f}",
-        f"{their_seconds / each:.0f}x",
-    )
+    def write(self, data):
+        self.value, self.written = data, self.written + len(data)
+
+    def clear(self, *_):
+        self.value = None
+
+    add, set = write, clear
+
+
+def bundles(data, scratch):
+    """Bundles of one record through our two DoFns, with a whole set in state and a warm cache,
+    against river's load and save. There are enough to include new snapshots and rewrites."""
+    events = data.events(data.large[0])
+    recipe, states = Recipe(bs.AutoNB(), Policy()), [_State() for _ in range(3)]
+    pack, learn = Pack(Layout(), recipe, 1), Learn(recipe, 1, 10, Durability())
+
+    def bundle(records):
+        pack.start_bundle()
+        blocks = [block for record in records for block in pack.process(record, Timestamp(0)) or ()]
+        for block in *blocks, *pack.finish_bundle():
+            list(learn.process(block.value, *states))
+
+    bundle(events)
+    before, count = sum(each.written for each in states), 3 * len(events)
+    ours = seconds(lambda: [bundle([events[n % len(events)] | {"id": n}]) for n in range(count)])
+    yield "bytes written by each", f"{(sum(each.written for each in states) - before) / count:,.0f}"
+    stored = pickle.dumps(_trained_river(events))
+    theirs = median(seconds(lambda: pickle.dumps(pickle.loads(stored))) for _ in range(RUNS))
+    yield "a second", f"{count / ours:,.0f}", f"{1 / theirs:.2f}", f"{theirs * count / ours:,.0f}x"
 
 
 def _command(*arguments):

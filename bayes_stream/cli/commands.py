@@ -162,7 +162,7 @@ def _stop_on_signals() -> threading.Event:
     stop = threading.Event()
 
     def handle(number: int, _: Any) -> None:
-        stop.set()
+        threading.Thread(target=stop.set).start()  # this thread may be holding the event's lock
         signal.signal(number, signal.SIG_DFL)  # a second one ends the process, which is safe too
 
     for name in signal.SIGINT, signal.SIGTERM:

@@ -89,6 +89,7 @@ def test_predictions_are_dicts_that_can_be_filtered_and_written(tmp_path):
     assert_equals_plain_loop(jobs.rows(tmp_path), [e for e in EVENTS if e["key"] == "k1"])
     counters = {c.key.metric.name: c.result for c in p.result.metrics().query()["counters"]}
     assert (counters["records"], counters["rejected"]) == (120, 1)
+    assert counters["state_bytes_written"] > 1000
 
 
 @pytest.mark.parametrize("cached", [True, False])
