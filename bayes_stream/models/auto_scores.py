@@ -42,7 +42,9 @@ _FADING = (0.998, 0.9)  # for LATELY and JUST_NOW, per label
 _BIAS_RATE = 0.02
 _RECENT_FADING = 0.8
 _LEAST_ERROR = 0.02  # smaller errors are not recorded
-_ERROR_FOR_PAIRS = (0.2, 0.95)  # needed to bring new pairs, in an empty table and in a full one
+# The error needed to bring new pairs, in an empty table and in a full one. No error is over 1, so
+# pairs alone never force an eviction.
+_ERROR_FOR_PAIRS = (0.2, 1.1)
 _TAIL = 8.0  # degrees of freedom of the t distribution that stands in for a Gaussian
 _ALARM_ALLOWANCE = 0.1
 _LOG_COUNTS = np.log1p(np.arange(64.0))
