@@ -203,10 +203,10 @@ class Cluster:
         return f"kafka://{BROKER}/{name}"
 
 
-def produce(url, events):
+def produce(url, events, encode=json.dumps):
     producer = kafka.Producer({"bootstrap.servers": BROKER, "queue.buffering.max.messages": 0})
     for event in events:
-        producer.produce(url.rpartition("/")[2], json.dumps(event), event.get("key"))
+        producer.produce(url.rpartition("/")[2], encode(event), event.get("key"))
     assert producer.flush(60) == 0
 
 

@@ -1,12 +1,14 @@
 """CLUSTER_DATA may name a JSON Lines file of ids, texts and labels, in place of made-up ones."""
 
 import gzip
+import io
 import json
 import os
 import random
 import time
 from contextlib import closing
 
+import fastavro
 import pytest
 
 from bayes_stream.job import results
@@ -19,6 +21,12 @@ from tests.jobs import COMMAND, eventually
 from tests.monitoring.test_exporter import scrape
 
 KEYS, DELAY = [f"k{n}" for n in range(8)], 1000
+EVENT = {
+    "type": "record",
+    "name": "Event",
+    "fields": [{"name": n, "type": ["null", "string"]} for n in ("id", "key", "text", "label")],
+}
+CONFLUENT_FRAME = bytes([0, 0, 0, 0, 7])
 
 
 @pytest.fixture(scope="module")
@@ -49,7 +57,7 @@ def taken(out):
     return sum(report["events"] for report in reports.latest(str(out)).values())
 
 
-def assert_equals_the_local_job(outs, events, tmp_path):
+def assert_learnt_as_the_local_job(outs, events, tmp_path):
     jobs.run(
         local := tmp_path / "local",
         jobs.write(tmp_path / "all.jsonl", events),
@@ -59,6 +67,11 @@ def assert_equals_the_local_job(outs, events, tmp_path):
     assert sorted(row["id"] for row in rows) == sorted(e["id"] for e in events if "text" in e)
     for key in KEYS:
         assert Served(outs[-1]).model(key).counts() == Served(local).model(key).counts()
+    return local
+
+
+def assert_equals_the_local_job(outs, events, tmp_path):
+    local = assert_learnt_as_the_local_job(outs, events, tmp_path)
     for name in "records_total", "labels_total", "correct_total", "pending_records":
         assert scrape(ReportCollector(str(outs[-1])), name) == scrape(
             ReportCollector(str(local)), name
@@ -138,3 +151,29 @@ def test_flink_comes_through_kills_and_both_kinds_of_savepoint(cluster, events, 
     assert "stopped after" in jobs.cli(*command, f"--savepoint_path={stopped}", status=1).stderr
     assert len(jobs.predictions(out)) > len(list(results.rows_at(str(out)))), "nothing was replayed"
     assert_equals_the_local_job([start, out], events, tmp_path)
+
+
+def framed_avro(event):
+    fastavro.schemaless_writer(out := io.BytesIO(), EVENT, event | {"id": str(event["id"])})
+    return CONFLUENT_FRAME + out.getvalue()
+
+
+@pytest.mark.parametrize("engine", ["local", "flink"])
+def test_avro_values_with_labels_on_a_second_topic(cluster, events, tmp_path, engine):
+    texts, labels = cluster.topic(f"{engine}-texts"), cluster.topic(f"{engine}-labels")
+    produce(labels, (event for event in events if "label" in event), framed_avro)
+    produce(texts, (event for event in events if "text" in event), framed_avro)
+    (schema := tmp_path / "event.avsc").write_text(json.dumps(EVENT))
+    (config := tmp_path / "job.toml").write_text(
+        f'[input]\navro_schema = "{schema}"\navro_prefix = {len(CONFLUENT_FRAME)}'
+    )
+    out = tmp_path / "out"
+    command = "run", texts, labels, "--out", out, "--model", "multinomial", "--config", config
+    if engine == "local":
+        jobs.cli(*command)
+    else:
+        job = cluster.submit([*COMMAND, *command, "--", *cluster.options])
+        eventually(lambda: taken(out) == len(events), 240)
+        cluster.savepoint(job, stop=True)
+    # Two topics have no order between them, so accuracy may differ; what is learnt may not.
+    assert_learnt_as_the_local_job([out], events, tmp_path)
