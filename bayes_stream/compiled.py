@@ -1,4 +1,4 @@
-"""How kernels are compiled and cached, and the few machine instructions that Numba lacks.
+"""How kernels are compiled and cached.
 
 Kernels allocate nothing. Python owns every array and grows it when a kernel asks, which lets us
 turn Numba's reference counting off.
@@ -14,16 +14,14 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from llvmlite import ir
-from numba.core import caching, cgutils, types
-from numba.extending import intrinsic
+from numba.core import caching
 
 Array = np.ndarray[Any, Any]
 # In a kernel, `signed(x)` widens a small or unsigned integer, and keeps a constant from having a
 # callee compiled again for its value.
 signed: Any = np.int64
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_DECLARES_KERNELS = re.compile(rb"^@(\w*kernel|inlined|vectorised)$", re.MULTILINE)
+_DECLARES_KERNELS = re.compile(rb"^@(\w*kernel|inlined|fused|vectorised|intrinsic)$", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
@@ -83,47 +81,14 @@ def inlined(function: _Function, fastmath: Any = False) -> _Function:
     return cast(_Function, numba.njit(**options, **_OPTIONS)(function))
 
 
+def fused(function: _Function) -> _Function:
+    """As `inlined`, but a product and a sum may be one instruction, which rounds once."""
+    return inlined(function, fastmath={"contract"})
+
+
 def vectorised(function: _Function) -> _Function:
-    """As `inlined`, but sums may be reordered so that they use vector instructions."""
+    """As `fused`, and sums may be reordered so that they use vector instructions."""
     return inlined(function, fastmath={"reassoc", "contract", "nsz"})
-
-
-def view(function: _Function) -> _Function:
-    """Compile a function that returns part of an array, which needs it pasted into its caller."""
-    return cast(_Function, numba.njit(inline="always")(function))
-
-
-def _address(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-    array = context.make_array(signature.args[0])(context, builder, arguments[0])
-    index = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    return builder.gep(array.data, [index])
-
-
-@intrinsic
-def load_eight(_: Any, data: Any, index: Any) -> Any:
-    """The eight bytes from `data[index]` on, as one integer."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
-        return builder.load(builder.bitcast(address, ir.IntType(64).as_pointer()), align=1)
-
-    return types.uint64(data, index), generate
-
-
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> Any:
-    """Start fetching `array[index]` from memory, without waiting for it."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(_address(context, builder, signature, arguments), _POINTER)
-        kind = ir.FunctionType(ir.VoidType(), [_POINTER, _INT, _INT, _INT])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        builder.call(function, [address, _INT(0), _INT(3), _INT(1)])  # read, keep, data
-
-    return types.void(array, index), generate
-
-
-_POINTER, _INT = cgutils.voidptr_t, cgutils.int32_t
 
 
 @kernel

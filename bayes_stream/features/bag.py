@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, load_eight, signed
+from bayes_stream.compiled import Array, inlined, kernel, signed
 from bayes_stream.features.fields import (
     BIN,
     LONGEST_WORD,
@@ -18,7 +18,8 @@ from bayes_stream.features.fields import (
     Fields,
     Packed,
 )
-from bayes_stream.features.words import character_roles, split_words
+from bayes_stream.features.words import character_roles, close_up, split_words
+from bayes_stream.instructions import folded_product, load_eight
 
 FEATURE = np.dtype(
     [
@@ -28,14 +29,19 @@ FEATURE = np.dtype(
         ("length", "u1"),
         ("kind", "u1"),
         ("field", "u2"),
-        ("row", "i8"),  # in a model's table, once looked up
-    ]
+        ("row", "i4"),  # in a model's table, once looked up
+        ("known", "?"),  # whether that row takes part in predictions
+    ],
+    align=True,
 )
 ALL_PAIRS = 1 << 40
 # Hashes are never stored, so each process can draw a seed that no crafted text can aim at.
 SEED = secrets.randbits(62)
+HASHED_AT_ONCE = 16  # bytes; so many must follow the start of any spelling
 _EMPTY = 0xFFFFFFFF
 _ODD = np.uint64(0x9E3779B97F4A7C15)
+# By a spelling's length: 0xFF, which UTF-8 never uses, in each byte that lies beyond it.
+_BEYOND = np.triu(np.full((HASHED_AT_ONCE + 1, HASHED_AT_ONCE), 0xFF, np.uint8)).view(np.uint64)
 _BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
 
 
@@ -69,20 +75,22 @@ def bag_for(packed: Packed) -> Bag:
 
 
 @inlined
-def _stir(state: np.uint64, eight: np.uint64) -> np.uint64:
-    state = (state ^ eight) * _ODD
-    return state ^ state >> np.uint64(32)
+def keys_for(field: int, seed: int) -> tuple[np.uint64, np.uint64]:
+    """The two random numbers under which a field's spellings are hashed."""
+    first = folded_product(seed + field, _ODD)
+    return first, folded_product(first, _ODD)
 
 
 @inlined
-def hash_of(text: Array, start: int, length: int, field: int, seed: int) -> np.uint64:
-    """A spelling's hash within a field. `text` needs eight spare bytes at its end."""
-    state = np.uint64(seed + (field << 8) + length) * _ODD
-    while length >= 8:
-        state = _stir(state, load_eight(text, start))
-        start, length = start + 8, length - 8
-    last = load_eight(text, start) & np.uint64((1 << 8 * length) - 1)
-    return _stir(_stir(state, last), _ODD)
+def hash_of(text: Array, start: int, length: int, keys: tuple[np.uint64, np.uint64]) -> np.uint64:
+    key, state = keys
+    while True:
+        beyond = _BEYOND[np.uint64(min(length, HASHED_AT_ONCE))]
+        low, high = load_eight(text, start) | beyond[0], load_eight(text, start + 8) | beyond[1]
+        state = folded_product(low ^ key, high ^ state)
+        if length <= HASHED_AT_ONCE:
+            return state
+        start, length = start + HASHED_AT_ONCE, length - HASHED_AT_ONCE
 
 
 @inlined
@@ -91,12 +99,12 @@ def _add(
 ) -> int:
     """Count `bag.text[start:end]` as a feature, and return how many distinct ones there are."""
     length = min(end - start, LONGEST_WORD)
-    hashed = hash_of(bag.text, start, length, field, bag.seed)
+    hashed = hash_of(bag.text, start, length, keys_for(field, bag.seed))
     slot, features = hashed & np.uint64(mask), bag.features
     # Whether a word is a repeat cannot be predicted, so nothing branches on that. It is written
     # to the next free place either way, and an empty slot is read as pointing there.
     new = features[np.uint64(count)]
-    new.hash, new.value, new.row = hashed, 0.0, -1
+    new.hash, new.value = hashed, 0.0
     new.start, new.length, new.kind, new.field = start, length, kind, field
     place = min(bag.seen[slot], np.uint32(count))
     while features[place].hash != hashed:
@@ -147,10 +155,12 @@ def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: 
     for part in parts[first:stop]:
         field, start = signed(part.field), size
         if part.kind == TEXT:
-            words, size = split_words(data, at, part.end, bag.roles, bag.text, size, bag.edges)
+            words, size = split_words(data, at, part.end, bag.roles, bag.text, start, bag.edges)
             count = _add_words(bag, count, mask, words, field)
             if part.partner >= 0:
-                count = _add_pairs(bag, count, mask, min(words, pairs + 1), part.partner)
+                paired = min(words, pairs + 1)
+                size = close_up(bag.text, signed(size), bag.edges, paired)
+                count = _add_pairs(bag, count, mask, paired, part.partner)
         else:
             for offset in range(part.end - at):
                 bag.text[size + offset] = data[at + offset]
@@ -164,6 +174,11 @@ def fill_bag(bag: Bag, data: bytes, parts: Array, first: int, stop: int, pairs: 
                 count = _add(bag, count, mask, start, size, signed(BIN), part.partner, 1.0)
         at = part.end
     return count
+
+
+@inlined
+def ends_field(features: Array, index: int) -> bool:
+    return index + 1 == len(features) or features[index + 1].field != features[index].field
 
 
 def features_of(packed: Packed, pairs: int = ALL_PAIRS) -> tuple[Array, list[str]]:

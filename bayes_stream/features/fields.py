@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.words import all_folded, folded
+from bayes_stream.features.words import SPARE, all_folded, folded
 
 Record = str | Mapping[Any, Any]
 
@@ -173,7 +173,7 @@ class Fields:
             largest = max(largest, size - before + len(parts))
             ends.append(len(packed))
         as_array = np.frombuffer(bytearray().join(packed), PART)
-        return Packed(b"".join(spellings), as_array, ends, largest)
+        return Packed(b"".join([*spellings, SPARE]), as_array, ends, largest)
 
 
 def _as_dict(record: Any) -> Mapping[Any, Any]:
@@ -197,9 +197,8 @@ def _kind_of(name: Hashable, value: Any) -> int:
 def _pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
     if len(texts) == 1:  # NumPy's fixed costs would be most of a single record's
         data = folded(texts[0])
-        return Packed(
-            data, np.array([(len(data), 1.0, TEXT, field, partner)], PART), (1,), len(data) + 1
-        )
+        part = np.array([(len(data), 1.0, TEXT, field, partner)], PART)
+        return Packed(data + SPARE, part, (1,), len(data) + 1)
     parts = np.array([(0, 1.0, TEXT, field, partner)], PART).repeat(len(texts))
     data, parts["end"] = all_folded(texts)
     longest = np.diff(parts["end"], prepend=0).max()

@@ -6,13 +6,21 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, load_eight, signed
+from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.instructions import (
+    BLOCK,
+    bytes_between,
+    copy_in_lower_case,
+    count_bits,
+    lowest_bit,
+)
 
 # What a character does. A SYMBOL (an emoji, say) is a word by itself. So is an UNSPACED letter,
 # of a script that does not show where words end.
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
+SPARE = bytes(BLOCK)  # follows the texts that kernels are given, which they read by the block
 _SPACE = ord(" ")
-_HIGH_BITS = np.uint64(0x8080808080808080)
+_ONE, _ALL_BITS = np.uint64(1), ~np.uint64(0)
 _ROLE_BY_CATEGORY = {
     **dict.fromkeys(("Lu", "Ll", "Lt", "Lm", "Lo", "Nd", "Nl", "No", "Pc"), LETTER),
     **dict.fromkeys(("Mn", "Mc", "Me"), MARK),
@@ -30,9 +38,6 @@ _UNSPACED_SCRIPTS = (
     (0xF900, 0xFAFF),  # Han, compatibility forms
 )
 _FIRST_RARE_HAN, _END_OF_HAN = 0x20000, 0x40000
-_ASCII_FOLDED = np.array(
-    [ord(c.lower()) if c.isalnum() or c == "_" else _SPACE for c in map(chr, range(128))], np.uint8
-)
 
 
 @functools.cache
@@ -77,12 +82,16 @@ def _decode(data: bytes, at: int) -> tuple[int, int]:
 
 
 @inlined
+def _ascii_in_block(data: bytes, at: int) -> int:
+    """How many bytes in a row are ASCII, up to a block of them."""
+    return lowest_bit(bytes_between(data, at, 0x80, 0xFF))
+
+
+@inlined
 def _end_of_ascii(data: bytes, at: int, stop: int) -> int:
-    while at + 8 <= stop and not load_eight(data, at) & _HIGH_BITS:
-        at += 8
-    while at < stop and data[at] < 0x80:
-        at += 1
-    return at
+    while at < stop and _ascii_in_block(data, at) == BLOCK:
+        at += BLOCK
+    return min(at + _ascii_in_block(data, at), stop) if at < stop else stop
 
 
 @kernel
@@ -97,16 +106,19 @@ def _mark_foldable(data: bytes, ends: Array, foldable: Array) -> None:
 
 
 def _joined(texts: list[bytes]) -> tuple[bytes, Array]:
-    return b"".join(texts), np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
+    return b"".join([*texts, SPARE]), np.fromiter(map(len, texts), np.int64, len(texts)).cumsum()
 
 
 def all_folded(texts: Sequence[str]) -> tuple[bytes, Array]:
-    """The texts, `folded` and joined, and where each ends.
+    """The texts, `folded` and joined with `SPARE` after them, and where each ends.
 
     Most Latin text has no more beyond ASCII than curly quotes and small accented letters, which
     folding leaves alone. Finding that out is ten times as quick as folding.
     """
-    encoded = [text.encode("utf-8", "surrogatepass") for text in texts]
+    try:
+        encoded = list(map(str.encode, texts))
+    except UnicodeEncodeError:  # a lone surrogate
+        return _joined(list(map(folded, texts)))
     data, ends = _joined(encoded)
     _mark_foldable(data, ends, foldable := np.zeros(len(texts), bool))
     for index in np.flatnonzero(foldable).tolist():
@@ -115,27 +127,40 @@ def all_folded(texts: Sequence[str]) -> tuple[bytes, Array]:
 
 
 @inlined
+def _ascii_letters(data: bytes, at: int) -> np.uint64:
+    """A mask of the bytes in a block that are letters, digits or underscores."""
+    letters = bytes_between(data, at, 0x41, 0x5A) | bytes_between(data, at, 0x61, 0x7A)
+    return letters | bytes_between(data, at, 0x30, 0x39) | bytes_between(data, at, 0x5F, 0x5F)
+
+
+@inlined
+def _append_edges(flips: np.uint64, offset: int, edges: Array, count: int) -> int:
+    """Append the place of each set bit. Eight go at a time, so that few branches are missed."""
+    end = count + count_bits(flips)
+    for first in range(count, end, 8):
+        for edge in range(8):
+            edges[np.uint64(first + edge)] = offset + lowest_bit(flips)
+            flips &= flips - _ONE
+    return end
+
+
+@inlined
 def split_words(
     data: bytes, at: int, stop: int, roles: Array, text: Array, size: int, edges: Array
 ) -> tuple[int, int]:
     """Append the words of `data[at:stop]` to `text[:size]`; return their count and the new size.
 
-    Word k is `text[edges[2k]:edges[2k + 1]]`. One space lies between words, or none between
-    unspaced letters, so that a run of words is a slice too.
+    Word k is `text[edges[2k]:edges[2k + 1]]`. Only unspaced letters have nothing between them.
     """
-    edge, inside = 0, GAP
+    edge, inside = signed(0), signed(GAP)
     while at < stop:
-        if data[at] < 0x80 and inside <= LETTER:
-            end = _end_of_ascii(data, at, stop)
-            # No branch here depends on the text: one mispredicted per word would double the time.
-            for place in range(np.uint64(at), np.uint64(end)):
-                byte = _ASCII_FOLDED[data[place]]
-                role = signed(byte != _SPACE)
-                text[np.uint64(size)], edges[np.uint64(edge)] = byte, size
-                edge += role ^ inside
-                size += role | inside
-                inside = role
-            at = end
+        if data[np.uint64(at)] < 0x80 and inside <= LETTER:
+            length, letters = min(_ascii_in_block(data, at), stop - at), _ascii_letters(data, at)
+            flips = letters ^ (letters << _ONE | np.uint64(inside))
+            edge = _append_edges(flips & _ALL_BITS >> np.uint64(BLOCK - length), size, edges, edge)
+            copy_in_lower_case(data, at, text, size)
+            inside = signed(letters >> np.uint64(length - 1) & _ONE)
+            at, size = at + length, size + length
             continue
         point, length = _decode(data, at)
         role = roles[min(point, _END_OF_HAN)]
@@ -156,3 +181,21 @@ def split_words(
         at += length
     edges[edge] = size
     return (edge + 1) // 2, size
+
+
+@inlined
+def close_up(text: Array, size: int, edges: Array, words: int) -> int:
+    """Append the first words again with single spaces, so that any run of them is a slice.
+
+    Their edges move to the copy. Returns the new size.
+    """
+    previous_end = edges[0]
+    for word in range(words):
+        start, end = signed(edges[2 * word]), signed(edges[2 * word + 1])
+        text[size] = _SPACE
+        size += start != previous_end
+        for offset in range(0, end - start, BLOCK):
+            copy_in_lower_case(text, start + offset, text, size + offset)
+        edges[2 * word], edges[2 * word + 1] = size, size + end - start
+        size, previous_end = size + end - start, end
+    return size

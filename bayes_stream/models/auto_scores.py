@@ -6,21 +6,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, fixed_kernel, inlined, kernel, signed
-from bayes_stream.features.bag import Bag, fill_bag
+from bayes_stream.features.bag import Bag, ends_field, fill_bag
 from bayes_stream.features.fields import NUMBER, PAIR
+from bayes_stream.instructions import on_stack
 from bayes_stream.models.blend import add_blended, update
 from bayes_stream.models.elementary import dot, largest, log, rough_log, softmax, sum_of
 from bayes_stream.models.moments import MEAN, SCATTER, WEIGHT, observe, observe_numbers, pooled
 from bayes_stream.models.table import (
     IGNORE,
+    MAX_CLASSES,
     Table,
     cells_of,
     count_features,
     count_label,
     find_cell,
-    is_known,
+    is_dense,
     is_ready,
     look_up,
+    prefetch_run,
 )
 
 # The scores that do not depend on the record. The last three are also the rows of `habits`.
@@ -72,16 +75,11 @@ def weigh(features: Array) -> None:
         count = int(min(feature.value, len(_LOG_COUNTS) - 1))
         feature.value = _LOG_COUNTS[count] if count == feature.value else math.log1p(feature.value)
         squares += feature.value**2
-        if _ends_field(features, index):
+        if ends_field(features, index):
             unit = 4096 / math.sqrt(max(squares, 1e-300))
             for member in features[start : index + 1]:  # sums of these round numbers are exact
                 member.value = np.ceil(member.value * unit - 1e-6) * (1 / 4096)
             start, squares = index + 1, 0.0
-
-
-@inlined
-def _ends_field(features: Array, index: int) -> bool:
-    return index + 1 == len(features) or features[index + 1].field != features[index].field
 
 
 @inlined
@@ -95,30 +93,43 @@ def _score_habits(table: Table, habits: Array, scores: Array) -> None:
 
 
 @inlined
-def _score_word(table: Table, feature: Any, places: Array, scores: Array) -> None:
+def _sum_word(table: Table, feature: Any, likelihood: Array, share: Array, errors: Array) -> None:
     word, value, unit = table.words[feature.row], feature.value, 1 / table.tally[0].scale
-    likelihood, share = scores[places[LIKELIHOOD]], scores[places[SHARE]]
-    errors = scores[places[ERRORS]]
-    slope = unit / _ALPHA
+    slope = unit * (1 / _ALPHA)
     per_count = value * unit / (word.total * unit + _PRIOR_COUNT)
     per_error = value * unit / math.sqrt(word.surprise * unit + _PRIOR_SURPRISE)
-    cells, dense = cells_of(table, word), word.dense
-    for place in range(len(cells)):
-        cell = cells[place]
-        label, count, error = np.uint64(place if dense else cell.label), cell.count, cell.extra
+    first, dense = np.uint64(word.first_cell), is_dense(table, word)
+    for cell in cells_of(word):
+        label = cell - first if dense else np.uint64(table.labels[cell])
+        count, error = table.counts[cell], table.extras[cell]
         likelihood[label] += value * rough_log(1 + count * slope)
         share[label] += per_count * count
         errors[label] += per_error * error
 
 
 @inlined
-def _score_size(table: Table, field: int, mass: float, places: Array, scores: Array) -> None:
-    totals, likelihood, size = table.totals[field], scores[places[LIKELIHOOD]], scores[places[SIZE]]
-    slope = 1 / (_ALPHA * table.sizes[field] * table.tally[0].scale)
+def _score_counted(table: Table, features: Array, places: Array, scores: Array) -> None:
+    """The features of one field that is counted."""
+    field, classes, mass = features[0].field, scores.shape[1], 0.0
+    likelihood = on_stack(MAX_CLASSES, np.float64, classes)
+    share = on_stack(MAX_CLASSES, np.float64, classes)
+    errors = on_stack(MAX_CLASSES, np.float64, classes)
+    for label in range(classes):
+        likelihood[label] = share[label] = errors[label] = 0.0
+    for feature in features:
+        if feature.known:
+            _sum_word(table, feature, likelihood, share, errors)
+            mass += feature.value
+    if mass == 0:
+        return
+    totals, slope = table.totals[field], 1 / (_ALPHA * table.sizes[field] * table.tally[0].scale)
     per_total = mass / max(sum_of(totals), 1e-300)
-    for label in range(len(totals)):
-        likelihood[label] -= mass * rough_log(1 + totals[label] * slope)
-        size[label] += per_total * totals[label]
+    for label in range(classes):
+        at_zero = mass * rough_log(1 + totals[label] * slope)
+        scores[places[LIKELIHOOD], label] += likelihood[label] - at_zero
+        scores[places[SHARE], label] += share[label]
+        scores[places[ERRORS], label] += errors[label]
+        scores[places[SIZE], label] += per_total * totals[label]
 
 
 @inlined
@@ -164,20 +175,18 @@ def blended_scores(
     for index in range(len(flat)):
         flat[index] = 0.0
     _score_habits(table, tuning.habits, scores)
-    mass, unit = 0.0, 1 / table.tally[0].scale
+    start, unit = 0, 1 / table.tally[0].scale
     for index, feature in enumerate(features):
-        field = signed(feature.field)
+        if not ends_field(features, index):
+            continue
+        field, own, start = signed(feature.field), features[start : index + 1], index + 1
         if field >= len(table.sizes):
             continue
         places = tuning.places[field]
         if feature.kind == NUMBER:
             _score_number(moments[field], tuning.trends[field], unit, feature.value, places, scores)
-        elif is_known(table, feature):
-            _score_word(table, feature, places, scores)
-            mass += feature.value
-        if mass and _ends_field(features, index):
-            _score_size(table, field, mass, places, scores)
-            mass = 0.0
+        else:
+            _score_counted(table, own, places, scores)
     for label in range(len(total)):
         total[label] = 0.0 if table.class_weights[label] > 0 else -np.inf
     add_blended(tuning.blend, scores, total)
@@ -204,8 +213,10 @@ def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -
         if feature.row >= 0:
             word, amount = table.words[feature.row], weight * feature.value
             word.surprise += surprise * feature.value**2
-            for cell in cells_of(table, word):
-                cell.extra += amount * errors[cell.label] * (cell.count > 0)
+            first, dense = np.uint64(word.first_cell), is_dense(table, word)
+            for cell in cells_of(word):
+                label = cell - first if dense else np.uint64(table.labels[cell])
+                table.extras[cell] += amount * errors[label] * (table.counts[cell] > 0)
 
 
 @inlined
@@ -268,7 +279,7 @@ def _was_learnt(table: Table, features: Array, label: int) -> bool:
         found = find_cell(table, table.words[feature.row], label) if feature.row >= 0 else -1
         tally = table.tally[0]
         may_be_lost = tally.evicted > 0 or (feature.row < 0 and tally.new_text == IGNORE)
-        if not may_be_lost and (found < 0 or table.cells[found].count == 0):
+        if not may_be_lost and (found < 0 or table.counts[found] == 0):
             return False
     return True
 
@@ -278,9 +289,8 @@ def _unlearn_errors(table: Table, features: Array, label: int, weight: float) ->
     """The error made on a record is not kept, so it leaves in proportion to its count."""
     for feature in features:
         found = find_cell(table, table.words[feature.row], label) if feature.row >= 0 else -1
-        if found >= 0 and table.cells[found].count > 0:
-            cell = table.cells[found]
-            cell.extra *= max(1 + weight * feature.value / cell.count, 0.0)
+        if found >= 0 and table.counts[found] > 0:
+            table.extras[found] *= max(1 + weight * feature.value / table.counts[found], 0.0)
 
 
 @fixed_kernel
@@ -297,15 +307,20 @@ def predict_and_learn(
     prepared: int,
     posteriors: Array,
     sheet: Array,
-    scratch: Array,
 ) -> int:
-    """See `Evidence.run`. `sheet` has a column for each class and seven rows more than scores."""
-    scores, shapes = sheet[:-7], sheet[-7:-4]
-    total, chances, calibrated, errors = sheet[-4], sheet[-3], sheet[-2], sheet[-1]
+    """See `Evidence.run`. `sheet` has a column for each class and three rows more than scores."""
+    scores, shapes, classes = sheet[:-3], sheet[-3:], sheet.shape[1]
+    total = on_stack(MAX_CLASSES, np.float64, classes)
+    chances = on_stack(MAX_CLASSES, np.float64, classes)
+    calibrated = on_stack(MAX_CLASSES, np.float64, classes)
+    errors = on_stack(MAX_CLASSES, np.float64, classes)
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
         features = bag.features[: fill_bag(bag, data, parts, first, step.end, signed(PAIRS_READ))]
         unseen = look_up(table, features)
+        for feature in features:
+            if feature.known:
+                prefetch_run(table.extras, table.words[np.uint64(feature.row)])
         weigh(features)
         blended_scores(table, moments, tuning, features, scores, total)
         softmax(total, chances)
@@ -327,10 +342,9 @@ def predict_and_learn(
         else:
             if table.class_weights[label] > 0:
                 _watch(tuning, calibrated[label], label, index)
-                update(tuning.blend, scores, chances, label, step.weight, BLEND_VARIANCE, scratch)
-                second = tuning.calibration
+                update(tuning.blend, scores, chances, label, step.weight, BLEND_VARIANCE)
                 update(
-                    second, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE, scratch
+                    tuning.calibration, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE
                 )
             _learn_habits(tuning.habits, chances, step, errors)
             _ration_pairs(table, features, errors[label])

@@ -6,8 +6,10 @@ A blend is one array: the weights' covariance, with their means as one more row.
 import numpy as np
 
 from bayes_stream.compiled import Array, padded, vectorised
+from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import dot
 
+MAX_SCORES = 128
 _WANDER = 1e-6  # how far the covariance returns to the prior's at each label
 
 
@@ -42,13 +44,13 @@ def update(
     label: int,
     weight: float,
     variance: float,
-    scratch: Array,
 ) -> None:
     """One Laplace step. The curvature is taken along the gradient alone, which makes the step
     quadratic in the number of scores, and is that of an even chance, which keeps it short after
     a confident mistake."""
     size = len(scores)
-    gradient, direction = scratch[:size], scratch[size : 2 * size]
+    gradient = on_stack(MAX_SCORES, np.float64, size)
+    direction = on_stack(MAX_SCORES, np.float64, size)
     for score in range(size):
         gradient[score] = scores[score, label] - dot(scores[score], chances)
     for score in range(size):

@@ -1,6 +1,6 @@
 """The interface that all naive Bayes models share."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, repeat
 from typing import Any
 
@@ -23,8 +23,8 @@ from bayes_stream.models.stored import (
     require,
     steps_of,
 )
+from bayes_stream.models.table import MAX_CLASSES
 
-MAX_CLASSES = 10_000
 MAX_WORDS = 1 << 20
 _TEXTS_AT_ONCE = 500
 _NO_POSTERIORS = np.zeros((0, 0))
@@ -135,18 +135,27 @@ class NaiveBayes(Model, base.Classifier):
     ) -> Forecasts:
         """Texts go a few at a time, which keeps them in the processor's cache. Other records are
         all packed before any is learnt, since one may be refused."""
-        size = _TEXTS_AT_ONCE if self._fields.are_texts(xs) else len(xs) or 1
-        if size < len(xs):
+        if len(xs) <= _TEXTS_AT_ONCE or not self._fields.are_texts(xs):
+            block = self._block(xs, ys, weights)
+            blocks, steps = iter([block]), block.steps
+        else:
             self._add_classes(self._new_classes(ys, weights))
-        block = self._block(xs[:size], ys[:size], weights[:size])
-        posteriors, unseen = np.zeros((len(xs), len(self.classes_))), np.empty(len(xs))
-        for start in range(0, len(xs), size):
-            part = slice(start, start + size)
-            block = self._block(xs[part], ys[part], weights[part]) if start else block
-            posteriors[part] = absent
-            self._run(block, posteriors[part])
-            unseen[part] = block.steps["unseen"]
-        return Forecasts(posteriors, unseen)
+            blocks = self._text_blocks(xs, weights, steps := self._steps(ys, weights))
+        posteriors, start = np.zeros((len(xs), len(self.classes_))), 0
+        for block in blocks:
+            rows = posteriors[start : (start := start + len(block.steps))]
+            rows.fill(absent)
+            self._run(block, rows)
+        return Forecasts(posteriors, steps["unseen"].copy())
+
+    def _text_blocks(
+        self, texts: Sequence[str], weights: Sequence[float], steps: Array
+    ) -> Iterator[Block]:
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = slice(start, start + _TEXTS_AT_ONCE)
+            packed = self._fields.pack(texts[part], weights[part])
+            steps["end"][part] = packed.ends
+            yield Block(packed, steps[part], self._fields.known, self.classes_)
 
     def _run(self, block: Block, posteriors: Array) -> None:
         self._evidence.run(block, 0, len(block.steps), posteriors)
@@ -158,10 +167,15 @@ class NaiveBayes(Model, base.Classifier):
         if len(ys) == 1:
             steps = np.array([(packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0)], STEP)
         else:
-            steps = np.zeros(len(ys), STEP)
-            steps["end"], steps["weight"] = packed.ends, weights
-            steps["label"] = np.fromiter(map(self._labels.get, ys, repeat(-1)), np.int64, len(ys))
+            steps = self._steps(ys, weights)
+            steps["end"] = packed.ends
         return Block(packed, steps, self._fields.known, self.classes_)
+
+    def _steps(self, ys: Sequence[Any], weights: Sequence[float]) -> Array:
+        steps = np.zeros(len(ys), STEP)
+        steps["label"] = np.fromiter(map(self._labels.get, ys, repeat(-1)), np.int64, len(ys))
+        steps["weight"] = np.fromiter(weights, float, len(ys))
+        return steps
 
     def _new_classes(self, ys: Sequence[Any], weights: Sequence[float]) -> list[Hashable]:
         new = [y for y in dict.fromkeys(compress(ys, weights)) if y not in self._labels]

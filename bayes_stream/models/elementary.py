@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, vectorised
+from bayes_stream.compiled import Array, fused, inlined, vectorised
 
 _LN2 = math.log(2)
 _LN2_HIGH = float(np.float32(_LN2))  # so short that its multiples are exact
@@ -18,7 +18,7 @@ _ONE_BITS = int(np.float32(1).view(np.int32))
 _LEAST_EXPONENT = -708.0
 
 
-@inlined
+@fused
 def exp(x: float) -> float:
     """For x up to 709. Results under 1e-307 are zero."""
     shifted = x * (1 / _LN2) + _ROUNDER
@@ -31,7 +31,7 @@ def exp(x: float) -> float:
     return series * power if x > _LEAST_EXPONENT else 0.0
 
 
-@inlined
+@fused
 def log(x: float) -> float:
     """For finite x from 1e-307 up."""
     bits = np.float64(x).view(np.int64)

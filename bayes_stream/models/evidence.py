@@ -1,7 +1,6 @@
 """What a naive Bayes model has learnt, and the loop that runs a kernel over it."""
 
 import abc
-import threading
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -36,20 +35,6 @@ class Counting:
     keywords: int | None
     stop_words: Sequence[str]
     vocabulary: Sequence[str] | None
-
-
-class _Scratch(threading.local):
-    numbers = np.empty(0)
-
-
-_scratch = _Scratch()
-
-
-def scratch(size: int) -> Array:
-    """This thread's working space for scores."""
-    if len(_scratch.numbers) < size:
-        _scratch.numbers = np.empty(2 * size)
-    return _scratch.numbers
 
 
 class Evidence(abc.ABC):

@@ -10,9 +10,9 @@ from bayes_stream.compiled import Array, padded
 from bayes_stream.features.bag import ALL_PAIRS, Bag
 from bayes_stream.features.fields import Field, spelling, token
 from bayes_stream.models import likelihoods, moments, presence, upkeep
-from bayes_stream.models.evidence import Block, Counting, Evidence, scratch
+from bayes_stream.models.evidence import Block, Counting, Evidence
 from bayes_stream.models.likelihoods import BERNOULLI, Rule
-from bayes_stream.models.table import CELL, look_up
+from bayes_stream.models.table import look_up
 
 # By field, then class, then word or category.
 PseudoCounts = Mapping[Field, Mapping[Hashable, Mapping[Hashable, float]]]
@@ -41,16 +41,16 @@ class ExactEvidence(Evidence):
         return likelihoods.predict_and_learn(
             *(self.rule, self.table, self.moments, self.presence),
             *(bag, block.packed.data, block.packed.parts, block.steps),
-            *(start, stop, prepared, posteriors, scratch(2 * len(block.classes))),
+            *(start, stop, prepared, posteriors),
         )
 
     def scores(self, features: Array, chosen: Sequence[slice]) -> Array:
         look_up(self.table, features)
-        scores = np.empty((len(chosen) + 1, len(self.table.class_weights)))
+        scores = np.empty((len(chosen), len(self.table.class_weights)))
         model = self.rule, self.table, self.moments, self.presence
         for part, row in zip(chosen, scores):
-            likelihoods.log_joint(*model, features[part], row, scores[-1])
-        return scores[:-1]
+            likelihoods.log_joint(*model, features[part], row)
+        return scores
 
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None:
         self._fields += new_fields
@@ -78,11 +78,11 @@ class ExactEvidence(Evidence):
             values = list(dict.fromkeys(value for given in by_class.values() for value in given))
             tokens = list(map(token, values))
             self.table, rows = upkeep.pin(self.table, tokens, index, field.kind, True)
-            cells = np.zeros(len(values), CELL)
-            cells["label"] = label
-            cells["extra"] = [by_class.get(name, {}).get(value, 0) for value in values]
-            self.table = upkeep.insert_cells(self.table, rows, cells)
-            self.rule.pseudo_totals[index, label] = cells["extra"].sum(dtype=float)
+            given = np.array([by_class.get(name, {}).get(v, 0) for v in values], np.float32)
+            labels = np.full(len(rows), label, np.uint16)
+            cells = upkeep.Cells(rows, np.zeros(len(rows)), given, labels)
+            self.table = upkeep.insert_cells(self.table, cells)
+            self.rule.pseudo_totals[index, label] = given.sum(dtype=float)
 
     def _reserve(self, features: int) -> None:
         super()._reserve(features)

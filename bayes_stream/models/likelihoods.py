@@ -2,7 +2,7 @@
 
 A word's likelihood under a class is written as its likelihood at a count of zero times a ratio,
 so only the non-zero counts are visited. Ratios are multiplied up and logged only when the product
-nears overflow.
+might overflow.
 """
 
 import math
@@ -10,18 +10,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, fixed_kernel, inlined, kernel, signed
-from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag
+from bayes_stream.compiled import Array, fixed_kernel, fused, inlined, kernel, signed
+from bayes_stream.features.bag import ALL_PAIRS, Bag, ends_field, fill_bag
 from bayes_stream.features.fields import NUMBER
+from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax, sum_of
 from bayes_stream.models.moments import MEAN, SCATTER, WEIGHT, observe_numbers, pooled
 from bayes_stream.models.presence import Presence, sum_absent, tally_counts
 from bayes_stream.models.table import (
+    MAX_CLASSES,
     Table,
     cells_of,
     count_features,
     count_label,
-    is_known,
+    is_dense,
     is_ready,
     look_up,
 )
@@ -31,7 +33,8 @@ MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
 # goes to those with the fewest impossible words, not to NaN.
 VANISHING_ALPHA = 1e-120
 _IMPOSSIBLE = 1e-100
-_MOST_REPEATS = 32
+_LARGEST_LOG = 700.0
+_QUEUED, _GROUP = 256, 4  # words in one product, and in one pass over the classes
 
 
 class Rule(NamedTuple):
@@ -44,7 +47,7 @@ class Rule(NamedTuple):
     pseudo_totals: Array  # by field and class
 
 
-@inlined
+@fused
 def _ratio(variant: int, count: float, total: float, records: float, alpha: float) -> float:
     """`total` is the word's count in all classes, and `records` the weight of this class."""
     if variant == MULTINOMIAL:
@@ -55,51 +58,94 @@ def _ratio(variant: int, count: float, total: float, records: float, alpha: floa
 
 
 @inlined
-def _multiply(variant: int, table: Table, word: Any, alpha: float, product: Array) -> None:
-    cells, total, records = cells_of(table, word), word.total, table.class_weights
-    if word.dense:
-        for label in range(len(cells)):
-            product[label] *= _ratio(variant, cells[label].count, total, records[label], alpha)
-    else:
-        for cell in cells:
-            product[cell.label] *= _ratio(variant, cell.count, total, records[cell.label], alpha)
+def _multiply(
+    variant: int, table: Table, row: int, place: int, label: int, alpha: float, product: Array
+) -> None:
+    """By the ratio of the cell at a place in a word's run."""
+    word = table.words[row]
+    count, records = table.counts[word.first_cell + place], table.class_weights[label]
+    product[label] *= _ratio(variant, count, word.total, records, alpha)
 
 
 @inlined
-def _take_logs(product: Array, scores: Array) -> None:
-    for label in range(len(scores)):
+def _score_rows(
+    variant: int, table: Table, dense: Array, sparse: Array, alpha: float, scores: Array
+) -> None:
+    """Add the log of the product of some words' ratios, which must not overflow."""
+    product, classes = on_stack(MAX_CLASSES, np.float64, len(scores)), np.uint64(len(scores))
+    for label in range(classes):
+        product[label] = 1.0
+    grouped = len(dense) - len(dense) % _GROUP
+    for first in range(0, grouped, _GROUP):
+        for label in range(classes):
+            for member in range(_GROUP):
+                row = dense[np.uint64(first + member)]
+                _multiply(variant, table, row, label, label, alpha, product)
+    for row in dense[grouped:]:
+        for label in range(classes):
+            _multiply(variant, table, row, label, label, alpha, product)
+    for row in sparse:
+        word = table.words[row]
+        for place in range(np.uint64(word.classes)):
+            label = table.labels[word.first_cell + place]
+            _multiply(variant, table, row, place, label, alpha, product)
+    for label in range(classes):
         scores[label] += log(product[label])
-        product[label] = 1.0
 
 
 @inlined
-def _score_ratios(rule: Rule, table: Table, features: Array, scores: Array, product: Array) -> None:
-    scale = table.tally[0].scale
-    alpha, reach = rule.alpha * scale, 1.0  # no product is greater than `reach`
-    for label in range(len(product)):
-        product[label] = 1.0
+def _score_word(variant: int, table: Table, feature: Any, alpha: float, scores: Array) -> None:
+    """For a word that the products cannot take: with pseudo-counts, or an awkward count."""
+    word, scale = table.words[feature.row], table.tally[0].scale
+    for cell in cells_of(word):
+        label, count = table.labels[cell], table.counts[cell] + table.extras[cell] * scale
+        ratio = _ratio(variant, count, word.total, table.class_weights[label], alpha)
+        scores[label] += feature.value * log(ratio)
+
+
+@inlined
+def _safe_factors(variant: int, table: Table, features: Array, alpha: float) -> int:
+    """How many of these words' ratios can be multiplied without overflow."""
+    most = 0.0
     for feature in features:
-        if not is_known(table, feature):
-            continue
-        word, repeats = table.words[feature.row], int(feature.value)
-        if repeats != feature.value or repeats > _MOST_REPEATS or word.pinned:
-            for cell in cells_of(table, word):
-                count, records = cell.count + cell.extra * scale, table.class_weights[cell.label]
-                ratio = _ratio(rule.variant, count, word.total, records, alpha)
-                scores[cell.label] += feature.value * log(ratio)
-            continue
-        bound = 1 + word.total * (1 / alpha)
-        bound *= bound if rule.variant == BERNOULLI else 1.0
-        for _ in range(repeats):
-            reach *= bound
-            if reach > 1e300:
-                _take_logs(product, scores)
-                reach = bound
-            if rule.variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
-                _multiply(signed(MULTINOMIAL), table, word, alpha, product)
-            else:
-                _multiply(rule.variant, table, word, alpha, product)
-    _take_logs(product, scores)
+        if feature.known:
+            most = max(most, table.words[np.uint64(feature.row)].total)
+    largest_log = math.log1p(most / alpha) * (2 if variant == BERNOULLI else 1)
+    return int(min(_LARGEST_LOG / largest_log, _QUEUED - _GROUP))
+
+
+@inlined
+def _enqueue(queue: Array, size: int, row: int, repeats: int) -> None:
+    for first in range(size, size + repeats, _GROUP):  # nearly always once, so it is predicted
+        for member in range(_GROUP):
+            queue[np.uint64(first + member)] = row
+
+
+@inlined
+def _score_ratios(variant: int, table: Table, features: Array, alpha: float, scores: Array) -> None:
+    """Words are sorted into dense and sparse ones without a branch, and scored by the batch."""
+    dense = on_stack(_QUEUED, np.uint32, _QUEUED)
+    sparse = on_stack(_QUEUED, np.uint32, _QUEUED)
+    room, index = _safe_factors(variant, table, features, alpha), 0
+    while index < len(features):
+        denses = sparses = 0
+        for feature in features[index:]:
+            if feature.known:
+                word, repeats = table.words[np.uint64(feature.row)], int(feature.value)
+                if repeats != feature.value or repeats > room or word.pinned:
+                    _score_word(variant, table, feature, alpha, scores)
+                elif denses + sparses + repeats > room:
+                    break
+                else:
+                    _enqueue(dense, denses, feature.row, repeats)
+                    _enqueue(sparse, sparses, feature.row, repeats)
+                    denses += repeats * is_dense(table, word)
+                    sparses += repeats * (not is_dense(table, word))
+            index += 1
+        if variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
+            _score_rows(signed(MULTINOMIAL), table, dense[:denses], sparse[:sparses], alpha, scores)
+        else:
+            _score_rows(variant, table, dense[:denses], sparse[:sparses], alpha, scores)
 
 
 @inlined
@@ -168,7 +214,6 @@ def log_joint(
     presence: Presence,
     features: Array,
     scores: Array,
-    product: Array,
 ) -> None:
     """log P(class) + log P(features | class), for features that have been looked up."""
     _score_prior(rule, table, scores)
@@ -176,7 +221,7 @@ def log_joint(
         _score_absence(rule, table, presence, scores)
         for feature in features:
             feature.value = 1.0
-    _score_ratios(rule, table, features, scores, product)
+    _score_ratios(rule.variant, table, features, rule.alpha * table.tally[0].scale, scores)
     words, floor = 0.0, -1.0
     for index, feature in enumerate(features):
         field = signed(feature.field)
@@ -185,11 +230,11 @@ def log_joint(
         if feature.kind == NUMBER:
             floor = floor if floor >= 0 else rule.var_smoothing * _widest_variance(moments)
             _score_number(moments[field], feature.value, floor, scores)
-        elif is_known(table, feature) or (
+        elif feature.known or (
             rule.smooth_unseen and table.sizes[field] > 0 and _is_unseen(table, feature)
         ):
             words += feature.value
-        if words and (index + 1 == len(features) or features[index + 1].field != field):
+        if ends_field(features, index) and words:
             _score_at_zero(rule, table, field, words, scores)
             words = 0.0
 
@@ -237,11 +282,11 @@ def predict_and_learn(
     stop: int,
     prepared: int,
     posteriors: Array,
-    scratch: Array,
 ) -> int:
     """See `Evidence.run`. With no rows of posteriors to fill, it only learns."""
     classes = len(table.class_weights)
-    scores, chances = scratch[:classes], scratch[classes : 2 * classes]
+    scores = on_stack(MAX_CLASSES, np.float64, classes)
+    chances = on_stack(MAX_CLASSES, np.float64, classes)
     least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
@@ -249,7 +294,7 @@ def predict_and_learn(
         unseen = look_up(table, features)
         if index != prepared and len(posteriors):
             step.unseen = unseen
-            log_joint(rule, table, moments, presence, features, scores, chances)
+            log_joint(rule, table, moments, presence, features, scores)
             softmax(scores, chances)
             for label in range(classes):
                 if table.class_weights[label] > 0:

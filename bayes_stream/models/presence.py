@@ -26,10 +26,10 @@ def no_presence() -> Presence:
 
 
 def presence_of(table: Table, alpha: float) -> Presence:
-    rows, cells = upkeep.all_cells(table)
-    cells = cells[table.words["used"][rows] & (cells["count"] > 0)]
-    counts, ranks = np.unique(cells["count"], return_inverse=True)
-    pairs, words = np.unique(cells["label"].astype(int) * len(counts) + ranks, return_counts=True)
+    cells = upkeep.all_cells(table)
+    cells = cells.where(table.words["used"][cells.rows] & (cells.counts > 0))
+    counts, ranks = np.unique(cells.counts, return_inverse=True)
+    pairs, words = np.unique(cells.labels.astype(int) * len(counts) + ranks, return_counts=True)
     labels, ranks = np.divmod(pairs, len(counts) or 1)
     sizes = np.bincount(labels, minlength=len(table.class_weights))
     levels = np.zeros((len(sizes), sizes.max(initial=0), 2))
@@ -88,6 +88,6 @@ def tally_counts(
     for feature in features:
         if feature.row >= 0 and table.words[feature.row].used:
             cell = find_cell(table, table.words[feature.row], label)
-            if cell >= 0 and table.cells[cell].count > 0:
+            if cell >= 0 and table.counts[cell] > 0:
                 levels, size = presence.levels[label], presence.sizes[label]
-                presence.sizes[label] = _tally(levels, size, table.cells[cell].count, change)
+                presence.sizes[label] = _tally(levels, size, table.counts[cell], change)

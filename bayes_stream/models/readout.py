@@ -1,6 +1,7 @@
 """A table of counts in words that people can read."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -25,34 +26,33 @@ def counts(table: Table, fields: Sequence[int], classes: Sequence[Any]) -> dict[
     words = upkeep.words_of(table)
     in_use = words["used"] & ((words["total"] > 0) | words["pinned"])
     wanted = in_use & np.isin(words["field"], fields) & (words["kind"] != BIN)
-    by_row: dict[int, dict[Any, float]] = {row: {} for row in np.flatnonzero(wanted).tolist()}
-    rows, cells = upkeep.all_cells(table)
-    cells["count"] /= table.tally["scale"]
-    for row, (count, _, label) in zip(rows.tolist(), cells.tolist()):
-        if count and row in by_row:
-            by_row[row][classes[label]] = count
-    return {upkeep.spelling_of(table, row): found for row, found in by_row.items()}
+    rows = np.flatnonzero(wanted)
+    by_row: dict[int, dict[Any, float]] = {row: {} for row in rows.tolist()}
+    cells = upkeep.all_cells(table)
+    cells = cells.where(wanted[cells.rows] & (cells.counts > 0))
+    unscaled = cells.counts / table.tally["scale"]
+    for row, label, count in zip(cells.rows.tolist(), cells.labels.tolist(), unscaled.tolist()):
+        by_row[row][classes[label]] = count
+    return dict(zip(upkeep.spellings_of(table, rows), by_row.values()))
 
 
 def top_words(
     table: Table, fields: Sequence[Field], classes: Sequence[Any], count: int
 ) -> dict[Any, list[str]]:
     """Words whose count most exceeds that expected if the class made no difference."""
-    rows, cells = upkeep.all_cells(table)
-    shown = table.words["used"][rows] & (table.words["kind"][rows] != BIN) & (cells["count"] > 0)
-    rows, seen, labels = rows[shown], cells["count"][shown], cells["label"][shown]
+    cells, shown = upkeep.all_cells(table), table.words["used"] & (table.words["kind"] != BIN)
+    rows, seen, _, labels = cells.where(shown[cells.rows] & (cells.counts > 0))
     field = table.words["field"][rows]
     share = table.totals[field, labels] / table.totals.sum(axis=1)[field]
     # Cubing keeps out common words that are only a little commoner in the class.
     weight = seen * np.log(seen / (table.words["total"][rows] * share)) ** 3
     order = np.lexsort((-weight, labels))
     order = order[weight[order] > 0]
-    starts = np.searchsorted(labels[order], np.arange(len(classes) + 1))
-    return {
-        name: [
-            feature_name(fields[table.words["field"][row]], upkeep.spelling_of(table, row))
-            for row in rows[order[start:stop][:count]]
-        ]
-        for name, records, start, stop in zip(classes, table.class_weights, starts, starts[1:])
-        if records
-    }
+    ranks = np.arange(len(order)) - np.searchsorted(labels[order], labels[order])
+    best = order[ranks < count]
+    top: dict[Any, list[str]] = {name: [] for name in compress(classes, table.class_weights)}
+    for label, place, word in zip(
+        labels[best], field[best], upkeep.spellings_of(table, rows[best])
+    ):
+        top.get(classes[label], []).append(feature_name(fields[place], word))
+    return top

@@ -2,7 +2,8 @@
 
 A word here is any counted feature: a word of a text, a pair, a category or a bin. Each has a run
 of cells, one for each class that it was seen with. Once that is a third of all classes the run is
-made dense, with a cell for every class in order, so that loops over it use vector instructions.
+made dense, with a cell for every class, so that loops over it use vector instructions. A run that
+has every class has them in order. A cell is one place in each of `counts`, `extras` and `labels`.
 """
 
 import math
@@ -10,9 +11,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, prefetch, signed, view
-from bayes_stream.features.bag import hash_of
+from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.features.bag import HASHED_AT_ONCE, hash_of, keys_for
 from bayes_stream.features.fields import NUMBER, PAIR
+from bayes_stream.instructions import prefetch
 
 WORD = np.dtype(
     [
@@ -20,19 +22,16 @@ WORD = np.dtype(
         ("total", "f8"),
         ("surprise", "f4"),  # AutoNB: its summed squared errors
         ("first_cell", "u4"),
-        ("spelt_at", "u4"),
         ("classes", "u2"),  # the length of its run, which has room up to the next power of two
         ("field", "u2"),
         ("length", "u1"),
         ("kind", "u1"),
         ("used", "?"),  # whether it takes part in predictions
-        ("dense", "?"),  # whether each cell's place in the run is its class
         ("pinned", "?"),  # named in the settings, so never evicted
     ],
     align=True,
 )
-# `extra` is a pseudo-count in the exact variants and a summed error in AutoNB.
-CELL = np.dtype([("count", "f8"), ("extra", "f4"), ("label", "u4")])
+CELL_COLUMNS = {"counts": np.float64, "extras": np.float32, "labels": np.uint16}
 TALLY = np.dtype(
     [
         *((name, "i8") for name in ("words", "cells", "bytes")),  # how much of each array is taken
@@ -49,10 +48,10 @@ TALLY = np.dtype(
     ]
 )
 USE, WATCH, IGNORE = range(3)
+MAX_CLASSES = 10_000
 COUNTS_PER_WORD = 16  # the cap on cells, as a multiple of the cap on words
 MAX_SCALE = 2.0**32
 _ROUNDING = 1e-9  # what is left of a count after unlearning it, relative to that count
-_PREFETCHED = 48  # cells of a run; the processor sees the rest coming
 _SPARSE, _SHORTEST_DENSE = 3, 4
 _ROW_BITS = np.uint64(32)
 
@@ -60,38 +59,47 @@ _ROW_BITS = np.uint64(32)
 class Table(NamedTuple):
     slots: Array  # open addressing: the upper half of a word's hash, then its row + 1
     words: Array
-    cells: Array
-    spellings: Array
+    counts: Array
+    extras: Array  # pseudo-counts in the exact variants, and summed errors in AutoNB
+    labels: Array
+    spellings: Array  # of the words, in their order
     totals: Array  # by field and class, over the words in use
     sizes: Array  # by field: how many words are in use
     class_weights: Array
     tally: Array
 
 
-@view
-def cells_of(table: Table, word: Any) -> Array:
-    return table.cells[word.first_cell : word.first_cell + word.classes]
+@inlined
+def cells_of(word: Any) -> range:
+    return range(np.uint64(word.first_cell), np.uint64(word.first_cell) + np.uint64(word.classes))
+
+
+@inlined
+def is_dense(table: Table, word: Any) -> bool:
+    return word.classes == len(table.class_weights)
+
+
+@inlined
+def prefetch_run(column: Array, word: Any) -> None:
+    for part in range(4):  # always as many, since a missed branch would cost more
+        prefetch(column, word.first_cell + (signed(word.classes) * part * 5 >> 4))
 
 
 @inlined
 def in_use(word: Any) -> bool:
-    return word.used and (word.total > 0 or word.pinned)
+    return word.used & ((word.total > 0) | word.pinned)
 
 
 @inlined
-def is_known(table: Table, feature: Any) -> bool:
-    return feature.row >= 0 and in_use(table.words[feature.row])
-
-
-@inlined
-def _find(table: Table, hashed: np.uint64) -> int:
+def _find(table: Table, hashed: np.uint64, surely: bool) -> int:
+    """The row of a hash, or -1. Unless `surely`, only the hash's upper half is compared."""
     mask = np.uint64(len(table.slots) - 1)
     slot = hashed & mask
     while table.slots[slot]:
         entry = table.slots[slot]
         if (entry ^ hashed) >> _ROW_BITS == 0:
             row = signed(np.uint32(entry)) - 1
-            if table.words[row].hash == hashed:
+            if not surely or table.words[np.uint64(row)].hash == hashed:
                 return row
         slot = (slot + np.uint64(1)) & mask
     return -1
@@ -116,22 +124,25 @@ def look_up(table: Table, features: Array) -> float:
     for feature in features:
         prefetch(table.slots, feature.hash & mask)
     for feature in features:
-        prefetch(table.words, signed(np.uint32(table.slots[feature.hash & mask])) - 1)
+        feature.row = -1 if feature.kind == NUMBER else _find(table, feature.hash, False)
+        prefetch(table.words, feature.row)
     new_words = new_cells = new_bytes = counted = unseen = 0
     classes = len(table.class_weights)
     for feature in features:
+        feature.known, row = False, signed(feature.row)
         if feature.kind == NUMBER:
             continue
-        feature.row = _find(table, feature.hash)
+        if row >= 0 and table.words[np.uint64(row)].hash != feature.hash:
+            feature.row = row = _find(table, feature.hash, True)
         counted += feature.kind != PAIR
-        if feature.row >= 0:
-            word = table.words[feature.row]
-            for cell in range(0, min(word.classes + 3, _PREFETCHED), 4):  # four to a cache line
-                prefetch(table.cells, word.first_cell + cell)
-            if not (word.dense and word.classes == classes):
-                new_cells += 2 * (
-                    classes if _SPARSE * (word.classes + 1) >= classes else word.classes
-                )
+        if row >= 0:
+            word = table.words[np.uint64(row)]
+            feature.known = in_use(word)
+            first, size = signed(word.first_cell), signed(word.classes)
+            prefetch_run(table.counts, word)
+            prefetch(table.labels, first * (size < classes))
+            moved = classes if _SPARSE * (size + 1) >= classes else size
+            new_cells += 2 * moved * (size < classes)
         else:
             new_words, new_bytes = new_words + 1, new_bytes + feature.length
             unseen += feature.kind != PAIR
@@ -151,8 +162,8 @@ def is_ready(table: Table, features: Array, label: int) -> bool:
     return (
         label < len(table.class_weights)
         and tally.words + tally.new_words <= min(len(table.words), tally.max_words)
-        and tally.cells + tally.new_cells <= len(table.cells)
-        and tally.bytes + tally.new_bytes + 8 <= len(table.spellings)
+        and tally.cells + tally.new_cells <= len(table.counts)
+        and tally.bytes + tally.new_bytes + HASHED_AT_ONCE <= len(table.spellings)
         and tally.counts <= COUNTS_PER_WORD * tally.max_words
         and tally.labels < tally.next_selection
         and tally.scale < MAX_SCALE
@@ -164,10 +175,10 @@ def _new_word(table: Table, feature: Any, text: Array) -> int:
     tally = table.tally[0]
     row, word = tally.words, table.words[tally.words]
     word.hash, word.field, word.kind = feature.hash, feature.field, feature.kind
-    word.spelt_at, word.length = tally.bytes, feature.length
+    word.length = feature.length
     word.used = feature.kind > PAIR or tally.new_text == USE
     for offset in range(feature.length):
-        table.spellings[word.spelt_at + offset] = text[feature.start + offset]
+        table.spellings[tally.bytes + offset] = text[feature.start + offset]
     tally.words += 1
     tally.bytes += feature.length
     _index(table, row)
@@ -176,49 +187,59 @@ def _new_word(table: Table, feature: Any, text: Array) -> int:
 
 @inlined
 def find_cell(table: Table, word: Any, label: int) -> int:
-    if word.dense:
-        return signed(word.first_cell) + label if label < word.classes else -1
-    for cell in range(word.first_cell, word.first_cell + word.classes):
-        if table.cells[np.uint64(cell)].label == label:
+    if is_dense(table, word):
+        return signed(word.first_cell) + label
+    for cell in cells_of(word):
+        if table.labels[cell] == label:
             return signed(cell)
     return -1
 
 
 @inlined
-def _make_dense(table: Table, word: Any) -> None:
-    tally, classes, room = table.tally[0], len(table.class_weights), 1
-    for label in range(classes):
-        table.cells[tally.cells + label].label = label
-    for cell in cells_of(table, word):
-        table.cells[tally.cells + cell.label] = cell
-    while room < classes:
+def _move_run(table: Table, word: Any, size: int, in_order: bool) -> None:
+    """To new room for so many cells; `in_order`, each goes to the place of its class."""
+    tally, room = table.tally[0], 1
+    for cell in cells_of(word):
+        place = table.labels[cell] if in_order else signed(cell) - word.first_cell
+        new = np.uint64(tally.cells + place)
+        table.counts[new], table.labels[new] = table.counts[cell], table.labels[cell]
+        if word.surprise or word.pinned:  # no others have extras, and to look is a cache miss
+            table.extras[new] = table.extras[cell]
+    while room < size:
         room *= 2
-    tally.counts += classes - word.classes
-    word.first_cell, word.classes = tally.cells, classes
+    word.first_cell = tally.cells
     tally.cells += room
 
 
 @inlined
+def _deserves_all_classes(table: Table, word: Any, adding: bool) -> bool:
+    classes, filled = len(table.class_weights), signed(adding)
+    if _SPARSE * (word.classes + adding) < classes:
+        return False
+    for cell in cells_of(word):
+        filled += table.counts[cell] > 0
+    crowded = filled >= _SHORTEST_DENSE and _SPARSE * filled >= classes
+    return crowded or word.classes + adding == classes
+
+
+@inlined
 def _cell_for(table: Table, word: Any, label: int) -> int:
-    found = find_cell(table, word, label)
-    if found >= 0:
+    found, size = find_cell(table, word, label), signed(word.classes)
+    if is_dense(table, word):
         return found
-    tally, size, filled = table.tally[0], signed(word.classes), 1
-    for cell in cells_of(table, word):
-        filled += cell.count > 0
-    word.dense = filled >= _SHORTEST_DENSE and _SPARSE * filled >= len(table.class_weights)
-    if word.dense:
-        _make_dense(table, word)
-        return word.first_cell + label
-    if size & (size - 1) == 0:  # the run is full, so it moves to one twice as long
-        for offset in range(size):
-            table.cells[tally.cells + offset] = table.cells[word.first_cell + offset]
-        word.first_cell = tally.cells
-        tally.cells += max(2 * size, 1)
-    table.cells[word.first_cell + size].label = label
-    word.classes += 1
-    tally.counts += 1
-    return word.first_cell + size
+    if _deserves_all_classes(table, word, found < 0):
+        _move_run(table, word, len(table.class_weights), True)
+        word.classes = len(table.class_weights)
+        for place in range(word.classes):
+            table.labels[word.first_cell + place] = place
+        found = word.first_cell + label
+    elif found < 0:
+        if size & (size - 1) == 0:  # the run is full
+            _move_run(table, word, size + 1, False)
+        found, word.classes = word.first_cell + size, size + 1
+        table.labels[found] = label
+    table.tally[0].counts += word.classes - size
+    return found
 
 
 @inlined
@@ -240,6 +261,7 @@ def count_label(table: Table, label: int, weight: float) -> float:
 def count_features(table: Table, features: Array, text: Array, label: int, weight: float) -> None:
     """Add a record's features to a class. A negative weight takes them away, down to zero."""
     open_to_text = table.tally[0].new_text != IGNORE
+    field, added, in_use_now = 0, 0.0, 0
     for feature in features:
         if feature.kind == NUMBER or feature.value == 0:
             continue
@@ -247,16 +269,29 @@ def count_features(table: Table, features: Array, text: Array, label: int, weigh
             if weight < 0 or (feature.kind <= PAIR and not open_to_text):
                 continue
             feature.row = _new_word(table, feature, text)
-        word = table.words[feature.row]
-        cell = table.cells[_cell_for(table, word, label)]
-        was_in_use, before = in_use(word), cell.count
-        cell.count = _plus(before, weight * feature.value)
-        word.total = _plus(word.total, cell.count - before)
-        if word.used:
-            total = table.totals[word.field, label]
-            table.totals[word.field, label] = _plus(total, cell.count - before)
-            if in_use(word) != was_in_use:
-                table.sizes[word.field] += -1 if was_in_use else 1
+        if feature.field != field:
+            _add_to_field(table, field, label, added, in_use_now)
+            field, added, in_use_now = signed(feature.field), 0.0, 0
+        word = table.words[np.uint64(feature.row)]
+        cell = np.uint64(_cell_for(table, word, label))
+        if weight > 0 and word.total > 0 and word.used:  # nearly always, and much less work
+            table.counts[cell] += weight * feature.value
+            word.total += weight * feature.value
+            added += weight * feature.value
+            continue
+        was_in_use, before = in_use(word), table.counts[cell]
+        table.counts[cell] = after = _plus(before, weight * feature.value)
+        word.total = _plus(word.total, after - before)
+        added += (after - before) * word.used
+        in_use_now += signed(in_use(word)) - was_in_use
+    _add_to_field(table, field, label, added, in_use_now)
+
+
+@inlined
+def _add_to_field(table: Table, field: int, label: int, count: float, words: int) -> None:
+    if count or words:
+        table.totals[field, label] = _plus(table.totals[field, label], count)
+        table.sizes[field] += words
 
 
 @kernel
@@ -264,9 +299,11 @@ def index_words(table: Table, seed: int, rehash: bool) -> None:
     """Fill empty slots from the words, and first their hashes from their spellings if asked."""
     words, mask = table.words[: table.tally[0].words], np.uint64(len(table.slots) - 1)
     if rehash:
+        start = signed(0)
         for word in words:
-            start, length = signed(word.spelt_at), signed(word.length)
-            word.hash = hash_of(table.spellings, start, length, signed(word.field), seed)
+            keys = keys_for(signed(word.field), seed)
+            word.hash = hash_of(table.spellings, start, signed(word.length), keys)
+            start += word.length
     for row in range(len(words)):
         prefetch(table.slots, words[min(row + 16, len(words) - 1)].hash & mask)
         _index(table, row)
@@ -277,19 +314,18 @@ def insert_words(table: Table, features: Array, text: Array, seed: int) -> None:
     """Set the row of each feature, given by its spelling, adding those that are new."""
     for feature in features:
         start, length = signed(feature.start), signed(feature.length)
-        feature.hash = hash_of(text, start, length, signed(feature.field), seed)
-        feature.row = _find(table, feature.hash)
+        feature.hash = hash_of(text, start, length, keys_for(signed(feature.field), seed))
+        feature.row = _find(table, feature.hash, True)
         if feature.row < 0:
             feature.row = _new_word(table, feature, text)
 
 
 @kernel
-def insert_cells(table: Table, rows: Array, cells: Array) -> None:
+def insert_cells(table: Table, rows: Array, counts: Array, extras: Array, labels: Array) -> None:
     for index in range(len(rows)):
-        given = cells[index]
-        cell = table.cells[_cell_for(table, table.words[rows[index]], signed(given.label))]
-        cell.count += given.count
-        cell.extra += given.extra
+        cell = _cell_for(table, table.words[rows[index]], signed(labels[index]))
+        table.counts[cell] += counts[index]
+        table.extras[cell] += extras[index]
 
 
 @kernel
@@ -297,9 +333,9 @@ def recount(table: Table) -> None:
     """Derive the totals and sizes, which must be zero, from the cells."""
     for word in table.words[: table.tally[0].words]:
         word.total = 0.0
-        for cell in cells_of(table, word):
-            word.total += cell.count
-            table.totals[word.field, cell.label] += cell.count * word.used
+        for cell in cells_of(word):
+            word.total += table.counts[cell]
+            table.totals[word.field, table.labels[cell]] += table.counts[cell] * word.used
         table.sizes[word.field] += in_use(word)
 
 
@@ -310,8 +346,8 @@ def rate_words(table: Table, class_shares: Array, worth: Array) -> None:
     scale = table.tally[0].scale
     for row in range(len(worth)):
         word, information = table.words[row], 0.0
-        for cell in cells_of(table, word):
-            expected = word.total * class_shares[cell.label]
-            if cell.count > 0 and expected > 0:
-                information += cell.count * math.log(cell.count / expected)
+        for cell in cells_of(word):
+            count, expected = table.counts[cell], word.total * class_shares[table.labels[cell]]
+            if count > 0 and expected > 0:
+                information += count * math.log(count / expected)
         worth[row] = information / scale + math.log1p(word.total / scale)

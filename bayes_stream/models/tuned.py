@@ -10,8 +10,8 @@ from bayes_stream.features.bag import Bag
 from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT, Field
 from bayes_stream.models import auto_scores
 from bayes_stream.models.auto_scores import BLEND_VARIANCE, CALIBRATION_VARIANCE, Tuning
-from bayes_stream.models.blend import extended, new_blend
-from bayes_stream.models.evidence import Block, Counting, Evidence, scratch
+from bayes_stream.models.blend import MAX_SCORES, extended, new_blend
+from bayes_stream.models.evidence import Block, Counting, Evidence
 from bayes_stream.models.table import look_up
 
 _HABIT_WEIGHTS = [0.0, 0.0, 0.0, 0.3]
@@ -23,7 +23,8 @@ _FIELD_WEIGHTS = {
     BIN: ([0.0, 0.0, 0.1, 0.0], {0}),
     NUMBER: ([0.2, 0.0, 0.1], {0, 1}),
 }
-_MOST_SCORES = 96  # beyond it, a new field shares the scores of the first of its kind
+# Beyond this, a new field shares the scores of the first of its kind, for which room is left.
+_MOST_SCORES = MAX_SCORES - 32
 _NO_ALARM = np.inf
 
 
@@ -45,12 +46,11 @@ class TunedEvidence(Evidence):
     def _kernel(
         self, bag: Bag, block: Block, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
-        scores = self.tuning.blend.shape[1]
-        sheet = np.empty((scores + 7, len(self.table.class_weights)))
+        sheet = np.empty((self.tuning.blend.shape[1] + 3, len(self.table.class_weights)))
         return auto_scores.predict_and_learn(
             *(self.table, self.moments, self.tuning),
             *(bag, block.packed.data, block.packed.parts, block.steps),
-            *(start, stop, prepared, posteriors, sheet, scratch(2 * scores)),
+            *(start, stop, prepared, posteriors, sheet),
         )
 
     def take_alarm(self) -> int | None:
@@ -91,12 +91,12 @@ class TunedEvidence(Evidence):
 
     def _rescale(self, scale: float) -> None:
         super()._rescale(scale)
-        self.table.cells["extra"] /= scale
+        self.table.extras[:] /= scale
         self.table.words["surprise"] /= scale
 
     def drop_class(self, label: int) -> None:
         super().drop_class(label)
-        self.table.cells["extra"][self.table.cells["count"] == 0] = 0
+        self.table.extras[self.table.counts == 0] = 0
         self.tuning.habits[:, label : label + 1] = self.tuning.trends[:, label : label + 1] = 0
 
     def export(self) -> dict[str, Any]:

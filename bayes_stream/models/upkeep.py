@@ -4,94 +4,121 @@ Each function changes the table in place or returns its successor.
 """
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bayes_stream.compiled import Array, copy_runs, padded
-from bayes_stream.features.bag import FEATURE, SEED
+from bayes_stream.features.bag import FEATURE, HASHED_AT_ONCE, SEED
 from bayes_stream.features.fields import PAIR
 from bayes_stream.models import table as kernels
-from bayes_stream.models.table import CELL, COUNTS_PER_WORD, TALLY, WORD, Table
+from bayes_stream.models.table import CELL_COLUMNS, COUNTS_PER_WORD, TALLY, WORD, Table
 
 NEVER = np.iinfo(np.int64).max
 _KEPT_ON_EVICTION = 0.75
-_STORED_WORD = (
-    "total",
-    "surprise",
-    "classes",
-    "field",
-    "length",
-    "kind",
-    "used",
-    "dense",
-    "pinned",
-)
+_CACHE_LINE = 64
+_FEW_CELLS = 1 << 21  # so many may lie outgrown before it pays to pack the rest
+_STORED_WORD = ("total", "surprise", "classes", "field", "length", "kind", "used", "pinned")
 _STORED_TALLY = ("labels", "evicted", "next_selection", "scale")
 _RUN_ROOM = np.append(0, 2 ** np.ceil(np.log2(np.arange(1, 1 << 16)))).astype(np.uint32)
 
 
+class Cells(NamedTuple):
+    """Cells apart from a table, each with the row of its word."""
+
+    rows: Array
+    counts: Array
+    extras: Array
+    labels: Array
+
+    def where(self, chosen: Array) -> "Cells":
+        return Cells(*(column[chosen] for column in self))
+
+
 def new_table(max_words: int, growth: float, new_text: int) -> Table:
     tally = np.zeros(1, TALLY)
-    selection = 0 if new_text == kernels.WATCH else NEVER
-    tally[["max_words", "next_selection", "new_text", "scale", "growth"]] = (
-        max_words,
-        selection,
-        new_text,
-        1.0,
-        growth,
+    tally["max_words"], tally["new_text"] = max_words, new_text
+    tally["scale"], tally["growth"] = 1.0, growth
+    tally["next_selection"] = 0 if new_text == kernels.WATCH else NEVER
+    return Table(
+        slots=np.zeros(1, np.uint64),
+        words=np.zeros(0, WORD),
+        **{name: np.zeros(0, kind) for name, kind in CELL_COLUMNS.items()},
+        spellings=np.zeros(HASHED_AT_ONCE, np.uint8),
+        totals=np.zeros((0, 0)),
+        sizes=np.zeros(0),
+        class_weights=np.zeros(0),
+        tally=tally,
     )
-    words, cells, spellings = np.zeros(0, WORD), np.zeros(0, CELL), np.zeros(8, np.uint8)
-    totals, sizes, class_weights = np.zeros((0, 0)), np.zeros(0), np.zeros(0)
-    slots = np.zeros(1, np.uint64)
-    return Table(slots, words, cells, spellings, totals, sizes, class_weights, tally)
 
 
 def words_of(table: Table) -> Array:
     return table.words[: table.tally["words"][0]]
 
 
-def spelling_of(table: Table, row: int) -> str:
-    start, length = table.words[["spelt_at", "length"]][row].tolist()
-    return table.spellings[start : start + length].tobytes().decode(errors="ignore")
+def spellings_of(table: Table, rows: Array) -> list[str]:
+    lengths = words_of(table)["length"]
+    spans = zip(_starts(lengths)[rows].tolist(), lengths[rows].tolist())
+    return [table.spellings[at : at + size].tobytes().decode(errors="ignore") for at, size in spans]
 
 
 def _starts(lengths: Array) -> Array:
     return np.cumsum(lengths, dtype=np.int64) - lengths
 
 
-def _gathered(source: Array, starts: Array, lengths: Array, places: Array, size: int) -> Array:
-    target = np.zeros(size, source.dtype)
-    copy_runs(source, starts.astype(np.int64), lengths.astype(np.int64), target, places)
+def _runs(source: Array, starts: Array, lengths: Array) -> Array:
+    """Runs of the source, end to end."""
+    target = np.empty(int(lengths.sum()), source.dtype)
+    copy_runs(source, starts.astype(np.int64), lengths.astype(np.int64), target, _starts(lengths))
     return target
 
 
-def _runs(source: Array, starts: Array, lengths: Array) -> Array:
-    return _gathered(source, starts, lengths, _starts(lengths), int(lengths.sum()))
+def _cell_columns(table: Table) -> dict[str, Array]:
+    return {name: getattr(table, name) for name in CELL_COLUMNS}
 
 
-def all_cells(table: Table) -> tuple[Array, Array]:
-    """The row of every cell in use, and a copy of those cells."""
+def _cells_in_use(table: Table) -> dict[str, Array]:
     words = words_of(table)
-    rows = np.repeat(np.arange(len(words)), words["classes"])
-    return rows, _runs(table.cells, words["first_cell"], words["classes"])
+    starts, lengths = words["first_cell"].copy(), words["classes"].copy()
+    return {name: _runs(column, starts, lengths) for name, column in _cell_columns(table).items()}
 
 
-def _with_cells(table: Table, source: Array, starts: Array, spare: int) -> Table:
+def all_cells(table: Table) -> Cells:
+    lengths = words_of(table)["classes"]
+    return Cells(np.repeat(np.arange(len(lengths)), lengths), **_cells_in_use(table))
+
+
+def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare: int) -> Table:
     """Lay each word's run out afresh, which also frees the runs that words have outgrown."""
     words = words_of(table)
-    room = _RUN_ROOM[words["classes"]]
+    starts, lengths = starts.astype(np.int64), words["classes"].astype(np.int64)
+    room = _RUN_ROOM[lengths]
     places, taken = _starts(room), int(room.sum())
-    cells = _gathered(source, starts, words["classes"], places, (taken + spare) * 3 // 2)
+    cells = {name: np.zeros((taken + spare) * 3 // 2, kind) for name, kind in CELL_COLUMNS.items()}
+    for name, column in cells.items():
+        copy_runs(source[name], starts, lengths, column, places)
     words["first_cell"] = places
-    table.tally[["cells", "counts"]] = (taken, words["classes"].sum())
-    return table._replace(cells=cells)
+    table.tally[["cells", "counts"]] = (taken, lengths.sum())
+    return table._replace(**cells)
+
+
+def _with_more_cells(table: Table, spare: int) -> Table:
+    taken, in_use = table.tally[["cells", "counts"]][0].tolist()
+    columns = _cell_columns(table)
+    if taken > 2 * in_use + _FEW_CELLS:
+        return _with_cells(table, columns, words_of(table)["first_cell"], spare)
+    longer = {name: padded(column[:taken], 2 * (taken + spare)) for name, column in columns.items()}
+    return table._replace(**longer)
 
 
 def _with_words(table: Table, words: Array, spare: int, rehash: bool = False) -> Table:
     room = 1 << (len(words) + spare).bit_length()
+    memory = np.zeros(room * WORD.itemsize + _CACHE_LINE, np.uint8)
+    memory = memory[-memory.ctypes.data % _CACHE_LINE :]  # so that no word lies across two
+    memory[: words.nbytes] = words.view(np.uint8)
     table.tally["words"] = len(words)
-    table = table._replace(words=padded(words, room), slots=np.zeros(2 * room, np.uint64))
+    aligned = memory[: room * WORD.itemsize].view(WORD)
+    table = table._replace(words=aligned, slots=np.zeros(2 * room, np.uint64))
     kernels.index_words(table, SEED, rehash)
     return table
 
@@ -101,10 +128,10 @@ def reserve(table: Table, words: int, cells: int, size: int) -> Table:
     words_taken, cells_taken, bytes_taken = table.tally[0].tolist()[:3]
     if words_taken + words > len(table.words):
         table = _with_words(table, words_of(table), words)
-    if cells_taken + cells > len(table.cells):
-        table = _with_cells(table, table.cells, words_of(table)["first_cell"], cells)
-    if bytes_taken + size + 8 > len(table.spellings):
-        table = table._replace(spellings=padded(table.spellings, 2 * (bytes_taken + size) + 8))
+    if cells_taken + cells > len(table.counts):
+        table = _with_more_cells(table, cells)
+    if (size := bytes_taken + size + HASHED_AT_ONCE) > len(table.spellings):
+        table = table._replace(spellings=padded(table.spellings, 2 * size))
     return table
 
 
@@ -141,21 +168,20 @@ def evict(table: Table, new_words: int) -> Table:
     target = _KEPT_ON_EVICTION * table.tally["max_words"][0]
     within_counts = np.searchsorted(np.cumsum(words["classes"][order]), COUNTS_PER_WORD * target)
     kept = max(min(int(target) - new_words, int(within_counts)), words["pinned"].sum())
-    survivors = words[np.sort(order[:kept])]
+    survivors = words[rows := np.sort(order[:kept])]
     table.tally["evicted"] += len(words) - len(survivors)
-    spellings = _runs(table.spellings, survivors["spelt_at"], survivors["length"])
-    table = _rebuilt(table, survivors, spellings, table.cells, survivors["first_cell"], False)
+    spellings = _runs(table.spellings, _starts(words["length"])[rows], survivors["length"])
+    table = _rebuilt(table, survivors, spellings, _cell_columns(table), survivors["first_cell"])
     recount(table)
     return table
 
 
 def _rebuilt(
-    table: Table, words: Array, spellings: Array, cells: Array, starts: Array, rehash: bool
+    table: Table, words: Array, spellings: Array, cells: Mapping[str, Array], starts: Array
 ) -> Table:
-    words["spelt_at"] = _starts(words["length"])
     table.tally["bytes"] = len(spellings)
-    table = table._replace(spellings=padded(spellings, len(spellings) + 8))
-    return _with_cells(_with_words(table, words, 0, rehash), cells, starts, 0)
+    table = table._replace(spellings=padded(spellings, len(spellings) + HASHED_AT_ONCE))
+    return _with_cells(_with_words(table, words, 0, rehash=True), cells, starts, 0)
 
 
 def select_keywords(table: Table, keywords: int) -> None:
@@ -171,7 +197,7 @@ def select_keywords(table: Table, keywords: int) -> None:
 def rescale(table: Table) -> float:
     """Bring the counts back to a scale of one, and return the scale that they had."""
     scale = float(table.tally["scale"][0])
-    table.cells["count"][: table.tally["cells"][0]] /= scale
+    table.counts[: table.tally["cells"][0]] /= scale
     table.class_weights[:] /= scale
     table.tally["scale"] = 1.0
     recount(table)
@@ -179,9 +205,7 @@ def rescale(table: Table) -> float:
 
 
 def drop_class(table: Table, label: int) -> None:
-    cells = table.cells[: table.tally["cells"][0]]
-    dropped = cells["label"] == label
-    cells["count"][dropped] = table.class_weights[label] = 0
+    table.counts[table.labels == label] = table.class_weights[label] = 0
     recount(table)
 
 
@@ -192,8 +216,8 @@ def _insert_words(
     features["start"], features["length"] = _starts(lengths), lengths
     features["field"], features["kind"] = fields, kinds
     table = reserve(table, len(features), 0, len(spellings))
-    kernels.insert_words(table, features, padded(spellings, len(spellings) + 8), SEED)
-    return table, features["row"].copy()
+    kernels.insert_words(table, features, padded(spellings, len(spellings) + HASHED_AT_ONCE), SEED)
+    return table, features["row"].astype(np.int64)
 
 
 def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool) -> Any:
@@ -205,11 +229,11 @@ def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool
     return table, rows
 
 
-def insert_cells(table: Table, rows: Array, cells: Array) -> Table:
+def insert_cells(table: Table, cells: Cells) -> Table:
     # However a run grows on the way, its moves take under ten times its final count of classes.
-    moving = len(rows) + int(table.words["classes"][np.unique(rows)].sum())
+    moving = len(cells.rows) + int(table.words["classes"][np.unique(cells.rows)].sum())
     table = reserve(table, 0, 10 * moving, 0)
-    kernels.insert_cells(table, rows, cells)
+    kernels.insert_cells(table, *cells)
     recount(table)
     return table
 
@@ -221,22 +245,22 @@ def merge(table: Table, other: Table, fields: Array, labels: Array) -> Table:
     table, rows = _insert_words(
         table, spellings, words["length"], fields[words["field"]], words["kind"]
     )
-    other_rows, cells = all_cells(other)
-    other_rows, cells = other_rows[cells["count"] > 0], cells[cells["count"] > 0]
-    cells["label"], cells["extra"] = labels[cells["label"]], 0  # the prior counts once
+    cells = all_cells(other)
+    cells = cells.where(cells.counts > 0)
+    cells.rows[:], cells.labels[:] = rows[cells.rows], labels[cells.labels]
+    cells.extras[:] = 0  # the prior counts once
     table.class_weights[labels] += other.class_weights
     table.tally["labels"] += other.tally["labels"]
-    table = insert_cells(table, rows[other_rows], cells)
+    table = insert_cells(table, cells)
     return evict(table, 0) if is_over_cap(table, 0) else table
 
 
 def export(table: Table) -> dict[str, Any]:
     """The evidence in a table, column by column, free of how it happens to lie in memory."""
     words = words_of(table)
-    cells = _runs(table.cells, words["first_cell"], words["classes"])
     return {
         "words": {name: words[name].copy() for name in _STORED_WORD},
-        "cells": {name: cells[name].copy() for name in ("count", "extra", "label")},
+        "cells": _cells_in_use(table),
         "spellings": table.spellings[: table.tally["bytes"][0]],
         "tally": table.tally[list(_STORED_TALLY)][0].tolist(),
         "totals": table.totals,
@@ -245,16 +269,11 @@ def export(table: Table) -> dict[str, Any]:
     }
 
 
-def _from_columns(columns: Mapping[str, Array], dtype: Any) -> Array:
-    records = np.zeros(len(next(iter(columns.values()))), dtype)
-    for name, column in columns.items():
-        records[name] = column
-    return records
-
-
 def restore(empty: Table, state: Mapping[str, Any]) -> Table:
-    words, cells = _from_columns(state["words"], WORD), _from_columns(state["cells"], CELL)
+    words = np.zeros(len(state["words"]["total"]), WORD)
+    for name, column in state["words"].items():
+        words[name] = column
     empty.tally[list(_STORED_TALLY)] = tuple(state["tally"])
     sums = {name: state[name].copy() for name in ("totals", "sizes", "class_weights")}
     starts = _starts(words["classes"])
-    return _rebuilt(empty._replace(**sums), words, state["spellings"], cells, starts, True)
+    return _rebuilt(empty._replace(**sums), words, state["spellings"], state["cells"], starts)

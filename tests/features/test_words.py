@@ -1,14 +1,14 @@
 import re
 import unicodedata
 from collections import Counter
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from bayes_stream import tokenize
-from bayes_stream.features.words import all_folded, folded
+from bayes_stream.features.words import SPARE, all_folded, folded
 
 
 @pytest.mark.parametrize(
@@ -41,7 +41,7 @@ def test_pairs_ignore_what_lies_between_words():
     assert tokenize("Not,  good", pairs=True) == {"not": 1, "good": 1, "not good": 1}
 
 
-@given(st.text(st.characters(max_codepoint=127), max_size=100))
+@given(st.text(st.characters(max_codepoint=127), max_size=300))
 def test_ascii_agrees_with_a_regular_expression(text):
     assert tokenize(text) == Counter(re.findall(r"\w+", text.lower()))
 
@@ -66,9 +66,24 @@ def test_equivalent_spellings_give_the_same_words(text):
 def test_folding_many_texts_equals_folding_each(texts):
     data, ends = all_folded(texts)
     assert (data, ends.tolist()) == (
-        b"".join(each := [*map(folded, texts)]),
+        b"".join(each := [*map(folded, texts)]) + SPARE,
         [*accumulate(map(len, each))],
     )
+
+
+@given(st.lists(st.sampled_from(["a", "Bc", "é", "ж" * 9, "x" * 63, " ", ", ", "’", " " * 64])))
+def test_words_and_pairs_may_lie_across_blocks(pieces):
+    words = re.findall(r"\w+", (text := "".join(pieces)).lower())
+    spelt = words + [f"{first} {second}" for first, second in pairwise(words)]
+    assume(all(len(each.encode()) <= 128 for each in spelt))
+    assert tokenize(text, pairs=True) == Counter(spelt)
+
+
+def test_similar_spellings_do_not_share_a_hash():
+    words = [
+        f"{'x' * start}{n}{'x' * end}" for n in range(999) for start in range(20) for end in (0, 9)
+    ]
+    assert len(tokenize(" ".join(words))) == len(words)
 
 
 def test_a_very_long_word_is_cut():

@@ -1,0 +1,132 @@
+"""The few machine instructions that kernels need and Numba lacks, in portable LLVM.
+
+None checks its bounds: an array needs `BLOCK` spare bytes after the last place that is named.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+from numba.np.arrayobj import populate_array
+
+BLOCK = 64  # bytes that are handled at once: one for each bit of a mask
+_BYTE, _INT, _LONG, _WIDE = map(ir.IntType, (8, 32, 64, 128))
+_BYTES = ir.VectorType(_BYTE, BLOCK)
+
+
+def _instruction(result: Any, generate: Callable[..., Any], *kinds: Any) -> Any:
+    """A signature and its code. `generate` gets arrays as pointers, and integers in 64 bits."""
+
+    def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        plain = (
+            context.make_array(kind)(context, builder, value).data
+            if isinstance(kind, types.Array | types.Bytes)
+            else context.cast(builder, value, kind, types.int64)
+            for kind, value in zip(kinds, values)
+        )
+        return generate(builder, *plain)
+
+    return result(*kinds), lower
+
+
+def _place(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    return builder.bitcast(builder.gep(array, [index]), kind.as_pointer())
+
+
+def _load(builder: Any, array: Any, index: Any, kind: Any) -> Any:
+    return builder.load(_place(builder, array, index, kind), align=1)
+
+
+def _between(builder: Any, block: Any, low: Any, high: Any) -> Any:
+    def spread(number: Any) -> Any:
+        first = builder.insert_element(_BYTES(None), builder.trunc(number, _BYTE), _INT(0))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INT, BLOCK)(None))
+
+    above_low = builder.sub(block, spread(low))
+    return builder.icmp_unsigned("<=", above_low, spread(builder.sub(high, low)))
+
+
+@intrinsic
+def load_eight(_: Any, data: Any, at: Any) -> Any:
+    """The eight bytes from `data[at]` on, as one integer."""
+    return _instruction(types.uint64, partial(_load, kind=_LONG), data, at)
+
+
+@intrinsic
+def bytes_between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+    """A mask whose bit k says whether `low <= data[at + k] <= high`."""
+
+    def generate(builder: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
+        block = _load(builder, data, at, _BYTES)
+        return builder.bitcast(_between(builder, block, low, high), _LONG)
+
+    return _instruction(types.uint64, generate, data, at, low, high)
+
+
+@intrinsic
+def copy_in_lower_case(_: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
+    """Copy a block of bytes, with ASCII's capitals made small."""
+
+    def generate(builder: Any, source: Any, start: Any, target: Any, place: Any) -> None:
+        block = _load(builder, source, start, _BYTES)
+        capitals = _between(builder, block, _LONG(ord("A")), _LONG(ord("Z")))
+        lowered = builder.select(capitals, builder.or_(block, _BYTES([0x20] * BLOCK)), block)
+        builder.store(lowered, _place(builder, target, place, _BYTES), align=1)
+
+    return _instruction(types.void, generate, source, start, target, place)
+
+
+@intrinsic
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """The place of the lowest bit that is set, or 64 if none is."""
+    return _instruction(types.int64, lambda builder, m: builder.cttz(m, cgutils.false_bit), mask)
+
+
+@intrinsic
+def count_bits(_: Any, mask: Any) -> Any:
+    return _instruction(types.int64, lambda builder, mask: builder.ctpop(mask), mask)
+
+
+@intrinsic
+def folded_product(_: Any, left: Any, right: Any) -> Any:
+    """The two halves of a 128-bit product, combined by exclusive or."""
+
+    def generate(builder: Any, left: Any, right: Any) -> Any:
+        product = builder.mul(builder.zext(left, _WIDE), builder.zext(right, _WIDE))
+        return builder.trunc(builder.xor(product, builder.lshr(product, _WIDE(64))), _LONG)
+
+    return _instruction(types.uint64, generate, left, right)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> Any:
+    """Start fetching `array[index]` from memory, without waiting. Any index is safe."""
+
+    def generate(builder: Any, array: Any, index: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [_BYTE.as_pointer(), _INT, _INT, _INT])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        to_read, to_keep, as_data = _INT(0), _INT(3), _INT(1)
+        builder.call(function, [_place(builder, array, index, _BYTE), to_read, to_keep, as_data])
+
+    return _instruction(types.void, generate, array, index)
+
+
+@intrinsic(prefer_literal=True)
+def on_stack(_: Any, room: Any, dtype: Any, size: Any) -> Any:
+    """An unset array of `size` items, up to the constant `room`. The compiler can tell that it
+    overlaps no other, which spares each vector loop over it a check of that."""
+    kind = types.Array(dtype.dtype, 1, "C")
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
+        data, step = (
+            cgutils.alloca_once(builder, item, room.literal_value),
+            kind.dtype.bitwidth // 8,
+        )
+        populate_array(array, data, [values[2]], [_LONG(step)], step, None)
+        return array._getvalue()
+
+    return kind(room, dtype, types.int64), generate
