@@ -23,7 +23,7 @@ def _instruction(result: Any, generate: Callable[..., Any], *kinds: Any) -> Any:
     def lower(context: Any, builder: Any, _: Any, values: Any) -> Any:
         plain = (
             context.make_array(kind)(context, builder, value).data
-            if isinstance(kind, types.Array | types.Bytes)
+            if isinstance(kind, types.containers.Buffer)
             else context.cast(builder, value, kind, types.int64)
             for kind, value in zip(kinds, values)
         )

@@ -16,7 +16,6 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from bayes_stream.beam.packing import Block, decode_block
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.columns import Predictions
@@ -25,7 +24,7 @@ from bayes_stream.learner import origins
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.shard import Recipe, Shard
+from bayes_stream.learner.shard import Block, Recipe, Shard, decode_block
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"

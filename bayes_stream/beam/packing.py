@@ -5,23 +5,15 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import apache_beam as beam
-import msgspec
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
 from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import RECORD, size_of
 from bayes_stream.learner.parsing import Layout, Parser
-from bayes_stream.learner.shard import FOLD_AT, Recipe, shard_of
+from bayes_stream.learner.shard import Block, Recipe, encode_block, shard_of
 
 _BLOCK_BYTES = 32 << 20
-
-
-class Block(msgspec.Struct, array_like=True):
-    batches: dict[str, bytes]
-    release: int | None = None  # afterwards, let the events up to this time have their turn
-    fold_at: float = FOLD_AT
-    stamp: int = 0  # in a local job's slice, that of its checkpoint
 
 
 class Placed(NamedTuple):
@@ -32,10 +24,6 @@ class Placed(NamedTuple):
     place: int
     raw: str | None
     conventions: Conventions
-
-
-encode_block = msgspec.msgpack.Encoder().encode
-decode_block = msgspec.msgpack.Decoder(Block).decode
 
 
 class Pack(beam.DoFn):

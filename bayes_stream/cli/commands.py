@@ -183,8 +183,6 @@ def _run_here(
     from bayes_stream.job import results
     from bayes_stream.job.local import LocalJob
 
-    gc.freeze()
-    gc.enable()
     columns = bars.SpinnerColumn(), bars.BarColumn(), "{task.description}", bars.TimeElapsedColumn()
     bar = bars.Progress(
         *columns,
@@ -203,6 +201,7 @@ def _run_here(
             stop,
             lambda p: bar.update(task, completed=p.share, description=f"{p.read:,} records"),
         )
+    gc.freeze()  # or Python would search all of it for cycles as it exits
     terminal.summary(done, time.monotonic() - _started, out)
     if stop.is_set():
         terminal.say("Stopped. Run the same command to go on from here.")
@@ -344,9 +343,7 @@ def main() -> None:
         cut = arguments.index("--")
         arguments, _beam_options[:] = arguments[:cut], arguments[cut + 1 :]
     if arguments[:1] == ["run"] and not _beam_options:
-        gc.disable()  # importing Beam makes much, and no garbage
-        gc.set_threshold(50_000, 20, 100)
-        sys.setswitchinterval(1e-4)  # so that the reader works while kernels run, and not instead
+        gc.set_threshold(200_000, 20, 100)  # imports and records make much, and few cycles
     if not _beam_options:  # Beam would log each failure, which we report ourselves
         logging.getLogger().addHandler(logging.NullHandler())
     ours = logging.getLogger("bayes_stream")

@@ -69,7 +69,7 @@ def from_json(line: str) -> Any:
         except ValueError:
             # Python's own JSON, which many producers write, also has NaN and lone surrogates.
             record = undecodable(line) or json.loads(line.lstrip("\ufeff"), strict=False)
-        if line.count("{") + line.count("[") > MAX_NESTING and _depth(record) > MAX_NESTING:
+        if ("[" in line or line.rfind("{") > 0) and _is_too_deep(line, record):
             raise RecursionError
     except RecursionError:
         return Unreadable(line, "too_deep", f"the record is nested more than {MAX_NESTING} deep")
@@ -80,14 +80,16 @@ def from_json(line: str) -> Any:
     return Unreadable(line, "malformed", _NOT_JSON_LINES)
 
 
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
+def _is_too_deep(line: str, record: Any) -> bool:
+    if line.count("{") + line.count("[") <= MAX_NESTING:
+        return False
+    depth, level = 0, [record]
     while level := [item for item in level if isinstance(item, dict | list)]:
         depth += 1
         level = [
             inner for item in level for inner in (item.values() if type(item) is dict else item)
         ]
-    return depth
+    return depth > MAX_NESTING
 
 
 def from_message(value: bytes | None, schema: Any = None, prefix: int = 0) -> Any:

@@ -10,12 +10,11 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Change, Durability, Learn, learn
-from bayes_stream.beam.packing import Block, encode_block
 from bayes_stream.beam.sinks import WritePredictions, WriteRejected, WriteReports
 from bayes_stream.formats import storage
 from bayes_stream.job.publishing import Publish
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.shard import Recipe
+from bayes_stream.learner.shard import Block, Recipe, encode_block
 
 
 def write_results(result: Any, folder: str, publish: Topic | None) -> None:

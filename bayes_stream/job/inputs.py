@@ -24,6 +24,13 @@ def _is_stream(name: str) -> bool:
     return name == "-" or (os.path.exists(name) and stat.S_ISFIFO(os.stat(name).st_mode))
 
 
+def bytes_in_files(names: Sequence[str]) -> int:
+    """Zero if any input is not a file."""
+    if any(is_topic(name) or _is_stream(name) for name in names):
+        return 0
+    return sum(map(os.path.getsize, Files(names, Reading(), (), follow=False).paths))
+
+
 class Inputs:
     """Files are read first, in the order given; then pipes and topics, by turns."""
 
@@ -51,11 +58,12 @@ class Inputs:
             self._topics[topic.place] = Kafka(topic, reading, follow, stored)
         self._ahead: list[Chunk] = []
         self._follows_files = follow and bool(patterns)
-        self.total_bytes = sum(map(os.path.getsize, self._files.paths)) if not follow else 0
+        self._total_bytes = sum(map(os.path.getsize, self._files.paths)) if not follow else 0
 
     @property
-    def bytes_read(self) -> int:
-        return self._files.bytes_read
+    def share(self) -> float | None:
+        """How much of the files has been read, unless they are followed."""
+        return min(self._files.bytes_read / self._total_bytes, 1) if self._total_bytes else None
 
     @property
     def is_live(self) -> bool:

@@ -1,39 +1,38 @@
 """The local job: read a slice, run the graph over it, commit, and again."""
 
+import importlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from bayes_stream.beam.learning import Change
-from bayes_stream.beam.packing import Block
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.manifest import Manifest
-from bayes_stream.formats.records import Chunk
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
+from bayes_stream.job.ahead import ahead
 from bayes_stream.job.folder import Folder
-from bayes_stream.job.graph import SliceGraph
-from bayes_stream.job.inference import infer_layout
-from bayes_stream.job.inputs import Inputs
+from bayes_stream.job.inputs import bytes_in_files
 from bayes_stream.job.plan import make_plan, offsets_learnt
+from bayes_stream.job.slices import Slice, Slicer
 from bayes_stream.job.topics import Topic, is_topic
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.origins import carried_over, entries_in
 from bayes_stream.learner.parsing import Layout, Parser
-from bayes_stream.learner.shard import FOLD_AT, Shard
+from bayes_stream.learner.shard import FOLD_AT, Block, Shard
 
-_FIRST_SLICE_BYTES, _SLICE_BYTES = 2 << 20, 16 << 20  # small at first, so learning starts soon
-_SLICE_KEYS = 15_000  # each has a report in memory until the slice ends
-_LONGEST_READ = 0.1  # seconds, of a live input
+if TYPE_CHECKING:
+    from bayes_stream.beam.learning import Change
+    from bayes_stream.job.graph import SliceGraph
+
+WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
 _FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
@@ -52,13 +51,8 @@ class Progress:
     has_hypotheses: bool = False
 
 
-class _Slice(NamedTuple):
-    batches: dict[str, bytes]
-    records: int
-    accepted: int
-    positions: dict[str, Any]
-    share: float | None
-    full: bool  # whether more was ready
+def _fold_at(piece: Slice) -> float:
+    return _FOLD_LAST if piece.last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
 
 
 class LocalJob:
@@ -89,7 +83,6 @@ class LocalJob:
     def _set_layout(self, layout: Layout | None) -> None:
         self._layout, self._recipe = layout, self._plan.recipe(layout)
         self._graph: SliceGraph | None = None
-        self._parser = Parser(layout or self._plan.job.fields, self._recipe.model)
 
     def _load(self) -> None:
         """Reading the whole checkpoint now shows any damage before anything is added to it."""
@@ -108,34 +101,24 @@ class LocalJob:
     ) -> Progress:
         """Until the inputs end or `stop` is set. `tell` hears of each commit."""
         stop = stop or threading.Event()
-        job, out = self._plan.job, str(self._folder.path)
-        topics = [Topic.parse(name) for name in names if is_topic(name)]
-        positions = offsets_learnt(self._plan.start, topics) | self._base.positions
-        inputs = Inputs(names, job.input, job.fields, follow, out, positions)
-        with closing(inputs), ThreadPoolExecutor(1) as reader:
-            ahead: Future[_Slice] | None = None
-            size, busy_at = _FIRST_SLICE_BYTES, time.monotonic()
-            while not stop.is_set() or ahead:
-                started = time.process_time()
-                piece = ahead.result() if ahead else self._read(inputs, follow, size)
-                ahead, size = None, min(8 * size, _SLICE_BYTES) if piece.full else size
-                if piece.full and self._layout and not stop.is_set():
-                    ahead = reader.submit(self._read, inputs, follow, size)
-                last = not piece.full and not inputs.is_live
+        with self._slices(names, follow) as slices:
+            importlib.import_module("apache_beam")  # it takes a second, which the reader can use
+            busy_at, looked_at = time.monotonic(), time.process_time()
+            while not stop.is_set() and (piece := next(slices, None)):
+                if piece.layout != self._layout:
+                    self._set_layout(piece.layout)
                 quiet = 0 if piece.records else time.monotonic() - busy_at
-                release = self._release(last, follow, quiet)
+                release = self._release(piece.last, follow, quiet)
                 if piece.records or release is not None:
-                    fold_at = _FOLD_LAST if last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
-                    self._commit(piece, Block(piece.batches, release, fold_at))
+                    self._commit(piece, Block(piece.batches, release, _fold_at(piece)))
                     busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
-                elif last:
+                elif piece.last:
                     self._note_positions(piece)
                 else:  # looking for input takes a hundredth of a core at most
-                    nap = 100 * (time.process_time() - started)
+                    nap = 100 * (time.process_time() - looked_at)
                     stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
-                if last:
-                    break
+                looked_at = time.process_time()
         self.progress.layout = self._layout
         self.progress.has_hypotheses = hasattr(self._plan.model, "hypothesis_names")
         return self.progress
@@ -150,26 +133,23 @@ class LocalJob:
         until = self._clock - micros(wait)
         return until if follow and self._due is not None and self._due <= until else None
 
-    def _read(self, inputs: Inputs, follow: bool, most_bytes: int) -> _Slice:
-        job = self._plan.job
-        chunks: list[Chunk] = []
-        if not self._layout:
-            trained = bool(self._plan.start or self._recipe.seed or self._resuming)
-            model, samples = self._plan.model, inputs.samples()
-            self._set_layout(infer_layout(job.fields, model, samples, follow or trained))
-        parser, size, deadline = self._parser, 0, time.monotonic() + _LONGEST_READ
-        while parser.count < job.slice and size < most_bytes and parser.keys < _SLICE_KEYS:
-            if not (chunks := inputs.read(job.slice - parser.count)):
-                break
-            for chunk in chunks:
-                parser.add_chunk(chunk)
-                size += chunk.size
-            if inputs.is_live and time.monotonic() > deadline:
-                chunks = []
-                break
-        share = min(inputs.bytes_read / inputs.total_bytes, 1) if inputs.total_bytes else None
-        count, accepted = parser.count, parser.count - parser.rejected
-        return _Slice(parser.take(), count, accepted, inputs.positions, share, bool(chunks))
+    def _slices(
+        self, names: Sequence[str], follow: bool
+    ) -> AbstractContextManager[Iterator[Slice]]:
+        plan, topics = self._plan, [Topic.parse(name) for name in names if is_topic(name)]
+        slicer = Slicer(
+            names=names,
+            follow=follow,
+            out=str(self._folder.path),
+            positions=offsets_learnt(plan.start, topics) | self._base.positions,
+            job=plan.job,
+            model=plan.model.description(),
+            layout=self._layout,
+            trained=bool(plan.start or self._resuming or plan.model.labels_learnt),
+        )
+        if not follow and bytes_in_files(names) >= WORTH_A_PROCESS:
+            return ahead(slicer.slices)
+        return closing(slicer.slices())
 
     def _manifest(self, **changes: Any) -> Manifest:
         stored = self._plan.to_store(self._layout)
@@ -190,7 +170,7 @@ class LocalJob:
         self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
         self._base = self._folder.manifest
 
-    def _learn(self, block: Block) -> Change:
+    def _learn(self, block: Block) -> "Change":
         if not self._base.log:
             self._begin()
         elif self._base.settings != self._recipe.settings:  # the fields' types are now known
@@ -198,13 +178,15 @@ class LocalJob:
             self._folder.commit(self._manifest(), [], whole=False)
             self._base = self._folder.manifest
         if not self._graph:
+            from bayes_stream.job.graph import SliceGraph
+
             recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the log has the seed
             folders = str(self._folder.checkpoint), str(self._folder.staging)
             self._graph = SliceGraph(recipe, self._plan.job.top, *folders, self._publish)
         block.stamp = self._base.stamp
         return self._graph.run(block)
 
-    def _commit(self, piece: _Slice, block: Block) -> None:
+    def _commit(self, piece: Slice, block: Block) -> None:
         change = self._learn(block)
         totals = Counter(self._base.totals)
         totals.update(change.totals | {"accepted": piece.accepted})
@@ -216,7 +198,7 @@ class LocalJob:
         progress.totals.update(change.totals)
         progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys
 
-    def _note_positions(self, piece: _Slice) -> None:
+    def _note_positions(self, piece: Slice) -> None:
         """So that the next run need not read a finished file again to know it."""
         if self._base.log and msgspec.json.encode(piece.positions) != msgspec.json.encode(
             self._base.positions
@@ -229,8 +211,9 @@ class LocalJob:
             raise StateError(
                 f"there is no key {key!r}, only {sorted(filter(None, self._keys_at_start))[:10]}"
             )
-        self._parser.add(DropKey(key) if label is None else RetireClass(key, label))
-        change = self._learn(Block(self._parser.take()))
+        parser = Parser(Layout(), self._recipe.model)
+        parser.add(DropKey(key) if label is None else RetireClass(key, label))
+        change = self._learn(Block(parser.take()))
         if change.totals.get("rejected"):
             raise StateError(f"key {key!r} has no class {label!r} that can be retired")
         renames = self._folder.staged_without(key) if label is None else {}

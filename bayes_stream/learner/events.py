@@ -71,9 +71,10 @@ def full_place(source: str, place: int | str) -> str:
 
 def size_of(x: Any) -> int:
     """Roughly the bytes that remembering a record takes."""
-    if type(x) is dict:
-        return 200 + sum(80 + len(value) if type(value) is str else 80 for value in x.values())
-    return 200 + (len(x) if type(x) is str else 0)
+    if type(x) is str:
+        return 200 + len(x)
+    values = x.values() if type(x) is dict else ()
+    return 200 + sum(80 + len(value) if type(value) is str else 80 for value in values)
 
 
 encode_batches = msgspec.msgpack.Encoder().encode

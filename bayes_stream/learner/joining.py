@@ -2,11 +2,15 @@
 
 import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+from msgspec.structs import astuple
 
+from bayes_stream.compiled import Array
 from bayes_stream.formats.records import fold
 from bayes_stream.learner.classes import Classes
 from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros, size_of
@@ -35,8 +39,33 @@ class Step(msgspec.Struct, gc=False):
     width: int = 0  # the classes known when it was made
 
 
+class Steps(NamedTuple):
+    """The same, by column."""
+
+    events: Sequence[Event]
+    labels: Sequence[Any]
+    weights: Array
+    predicted: Array
+    scored: Array
+    held: Sequence[Held | None]
+    widths: Sequence[int]
+    records: list[Event]  # those of the events that are predicted
+
+    @classmethod
+    def of(cls, steps: Iterable[Step]) -> "Steps":
+        events, labels, weights, predicted, scored, held, widths = zip(*map(astuple, steps))
+        flags = np.fromiter(predicted, bool), np.fromiter(scored, bool)
+        records = list(compress(events, predicted))
+        return cls(events, labels, np.fromiter(weights, float), *flags, held, widths, records)
+
+    def singly(self) -> Iterator["Steps"]:
+        return (Steps.of([Step(*fields)]) for fields in zip(*self[:-1]))
+
+
 class Memory(OrderedDict[str, Held]):
     """By id, oldest first, within limits of count, bytes and age."""
+
+    __slots__ = "_max_age", "_max_count", "_max_size", "size"
 
     def __init__(self, count: int, size: int, age: int) -> None:
         super().__init__()
@@ -57,9 +86,12 @@ class Memory(OrderedDict[str, Held]):
     def _is_over(self) -> bool:
         return self.size > self._max_size or len(self) > self._max_count
 
-    def trim(self) -> None:
-        while self._is_over():
-            self.size -= self.popitem(last=False)[1].size
+    def push(self, id: str, held: Held) -> None:
+        """Put one in, and let the oldest go unnoticed if that passes a limit."""
+        self[id] = held
+        self.size += held.size
+        while self.size > self._max_size or len(self) > self._max_count:
+            self.size -= self.popitem(False)[1].size
 
     def expire(self, clock: int | None) -> Iterator[Held]:
         while self:
@@ -85,6 +117,7 @@ class Joiner:
         reject: Callable[[Event, str, str], None],
     ) -> None:
         self._classes, self._can_unlearn = classes, can_unlearn
+        self._resolve: Callable[[Any], float] = classes.column_for if classes else float
         self._counters, self._reject = counters, reject
         age = micros(policy.max_age)
         self._ages = age != FOREVER
@@ -161,9 +194,8 @@ class Joiner:
                 self._expire()
 
     def _remember(self, event: Event, label: float) -> None:
-        learnt = self.learnt
-        if event.id is not None and learnt.put(event.id, Held(event, size_of(event.x), 0, label)):
-            learnt.trim()
+        if event.id is not None:
+            self.learnt.push(event.id, Held(event, size_of(event.x), 0, label))
 
     def _follow_up(self, id: str, event: Event, source: str) -> None:
         held = self.learnt.get(id) or self.records.get(id)
@@ -218,9 +250,6 @@ class Joiner:
         times = [time for time in (event.time, self.clock) if time is not None]
         if self.labels.put(id, Held(event, size_of(event.label), max(times, default=None))):
             self._expire()
-
-    def _resolve(self, label: Any) -> float:
-        return self._classes.column_for(label) if self._classes else label
 
     def _is_label(self, held: Held, label: Any) -> bool:
         return held.label == (self._classes.find(label) if self._classes else label)

@@ -1,25 +1,19 @@
 """One key's model, with everything around it."""
 
 from collections import Counter
-from itertools import groupby
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array
 from bayes_stream.formats import state
-from bayes_stream.formats.columns import Column, Predictions
+from bayes_stream.formats.columns import Predictions
 from bayes_stream.formats.values import from_micros
+from bayes_stream.learner.alarms import Alarms
 from bayes_stream.learner.classes import Classes
-from bayes_stream.learner.drift import (
-    RECENT_RECORDS,
-    Change,
-    ErrorWatch,
-    ShiftWatch,
-    moved_words,
-    opening,
-)
 from bayes_stream.learner.events import (
     FOREVER,
     RECORD,
@@ -30,21 +24,38 @@ from bayes_stream.learner.events import (
     Event,
     Policy,
 )
-from bayes_stream.learner.joining import Joiner, Step
+from bayes_stream.learner.joining import Joiner, Steps
 from bayes_stream.learner.ordering import Orderer
 from bayes_stream.learner.output import (
     Output,
     Rejects,
     blank_report,
     forecast_columns,
+    model_figures,
     record_columns,
 )
-from bayes_stream.learner.scoring import CONFIDENCE, PREDICTED, ClassScores, NumberScores
+from bayes_stream.learner.overlap import overlapped
+from bayes_stream.learner.scoring import ClassScores, NumberScores
 from bayes_stream.models.classifier import NaiveBayes
 from bayes_stream.models.stored import Forecasts, Model
 
 _OVERHEAD = 16_000  # bytes of a learner's Python objects
 _NOWHERE = Output()  # so that a learner holds no output between calls
+_WORTH_A_THREAD = 3000  # events
+_COUNTED_LAST = "records", "labels", "learned"
+
+
+@dataclass
+class _Turn:
+    """The events up to a report, which are joined, then forecast, then scored.
+
+    The first two stages may be some turns ahead of the last, so each notes its figures here.
+    """
+
+    steps: Steps | None
+    figures: dict[str, Any] | None  # if a report is due
+    forecasts: list[tuple[Steps, Forecasts]] = field(default_factory=list)
+    refused: list[tuple[Event, str]] = field(default_factory=list)
 
 
 def _events_to_next_report(events: int) -> int:
@@ -66,17 +77,14 @@ class Learner:
         self.key, self.model = key, model
         self.counters: Counter[str] = Counter()
         self._rejects = Rejects(key)
-        self._alarms: Counter[str] = Counter()
         self.classes = Classes(model) if model.classifies else None
         self.scores = ClassScores() if model.classifies else NumberScores()
         self._orderer = Orderer(policy, self.counters)
         self._joiner = Joiner(
             policy, self.classes, model.can_unlearn, self.counters, self._rejects.add
         )
-        self._errors, self._shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
-        self.recent: list[Any] = []  # the last records predicted, with their labels if numeric
+        self.alarms = Alarms(policy.drift_delta, self.classes)
         self.clock: int | None = None  # the latest event time
-        self._drift: list[dict[str, Any]] = []
         self._out = _NOWHERE
         self._unreported = False
 
@@ -117,7 +125,7 @@ class Learner:
             "duplicates": self.counters["duplicates"],
             "corrections": self.counters["corrections"],
             "rejected": self._rejects.counts.total(),
-            "alarms": self._alarms.total(),
+            "alarms": self.alarms.counts.total(),
             "pending_records": len(self._joiner.records),
             "pending_labels": len(self._joiner.labels),
         }
@@ -155,174 +163,135 @@ class Learner:
             self.counters["learned"] -= self.scores.forget_class(column)
 
     def _advance(self, events: list[Event]) -> None:
+        compiled = isinstance(self.model, NaiveBayes)
+        each: Any = overlapped if compiled and len(events) >= _WORTH_A_THREAD else map
+        for turn in each(self._forecast, self._joined(events)):
+            for steps, forecasts in turn.forecasts:
+                self._score(steps, forecasts)
+                self._write(steps, forecasts)
+            for event, reason in turn.refused:
+                self._rejects.add(event, "bad_value", reason)
+            self._unreported = True
+            if turn.figures:
+                turn.figures["rejects"] += Counter(bad_value=len(turn.refused))
+                self._out.reports.append(self._report(turn.figures) | {"scheduled": True})
+
+    def _joined(self, events: list[Event]) -> Iterator[_Turn]:
         start = 0
         while start < len(events):
             to_report = _events_to_next_report(self.counters["events"])
-            part = events[start : start + to_report]
-            if steps := self._joiner.steps(part, self._rejects.source):
-                self._run(steps)
+            part, start = events[start : start + to_report], start + to_report
+            steps = self._joiner.steps(part, self._rejects.source)
             self.counters["events"] += len(part)
-            self._unreported = True
-            if len(part) == to_report:
-                self._out.reports.append(self.report() | {"scheduled": True})
-            start += to_report
+            figures = self._joining_figures() if len(part) == to_report else None
+            yield _Turn(Steps.of(steps) if steps else None, figures)
 
-    def _forecast(self, steps: list[Step]) -> Forecasts:
-        weights = [step.weight for step in steps]
+    def _forecast(self, turn: _Turn) -> _Turn:
+        try:
+            turn.forecasts = [self._step_model(turn.steps)] if turn.steps else []
+        except ValueError:
+            # Parsing cannot foresee every refusal: a user's function may fail on a late label.
+            for step in turn.steps.singly() if turn.steps else ():
+                try:
+                    turn.forecasts.append(self._step_model(step))
+                except ValueError as error:
+                    turn.refused.append((step.events[0], str(error)))
+        turn.figures = turn.figures and self._with_model_figures(turn.figures)
+        return turn
+
+    def _step_model(self, steps: Steps) -> tuple[Steps, Forecasts]:
+        weights = steps.weights.tolist()
         if self.classes:
             values = self.classes.values
-            ys = [values[step.label] if step.weight else None for step in steps]  # type: ignore
+            ys = [values[label] if weight else None for label, weight in zip(steps.labels, weights)]
         else:
-            ys = [step.label if step.weight else None for step in steps]
-        return self.model.step_many([step.event.x for step in steps], ys, weights)
+            ys = [label if weight else None for label, weight in zip(steps.labels, weights)]
+        return steps, self.model.step_many([event.x for event in steps.events], ys, weights)
 
-    def _run(self, steps: list[Step]) -> None:
-        try:
-            forecasts = self._forecast(steps)
-        except ValueError as error:
-            # Parsing cannot foresee every refusal: a user's function may fail on a late label.
-            if len(steps) == 1:
-                self._rejects.add(steps[0].event, "bad_value", str(error))
-            for step in steps if len(steps) > 1 else ():
-                self._run([step])
-            return
-        labels = np.array([step.label for step in steps], float)
-        weights = np.array([step.weight for step in steps])
-        predicted = np.array([step.predicted for step in steps])
-        scored = np.array([step.scored for step in steps])
-        verdicts = self.scores.verdicts(forecasts.values, labels, weights)
-        for index, step in enumerate(steps):
-            if step.held and step.predicted:
-                step.held.forecast = self.scores.keep(
-                    verdicts[index], forecasts.values[index], step.width
-                )
-            elif step.held:
-                self.scores.recall(step.held.forecast, verdicts[index])
-        unseen = np.zeros(len(steps)) if forecasts.unseen is None else forecasts.unseen.copy()
-        judged, misses = self.scores.add(verdicts, unseen, predicted, scored)
-        changes = [(judged[change.at], change) for change in self._errors.watch(misses.tolist())]
-        if self.classes:
-            (answered,) = (predicted & (verdicts[:, PREDICTED] >= 0)).nonzero()
-            rows = np.column_stack([verdicts[:, PREDICTED], verdicts[:, CONFIDENCE], unseen])
-            changes += [
-                (answered[change.at], change) for change in self._shifts.watch(rows[answered])
-            ]
-        self._write(steps, forecasts, predicted, weights, changes)
-        self.counters["labels"] += int(scored.sum())
+    def _score(self, steps: Steps, forecasts: Forecasts) -> None:
+        labels = np.fromiter(steps.labels, float)
+        verdicts = self.scores.verdicts(forecasts.values, labels, steps.weights)
+        for index, held in enumerate(steps.held) if any(steps.held) else ():
+            if held and steps.predicted[index]:
+                forecast = forecasts.values[index]
+                held.forecast = self.scores.keep(verdicts[index], forecast, steps.widths[index])
+            elif held:
+                self.scores.recall(held.forecast, verdicts[index])
+        unseen = np.zeros(len(labels)) if forecasts.unseen is None else forecasts.unseen
+        judged, misses = self.scores.add(verdicts, unseen, steps.predicted, steps.scored)
+        self.alarms.watch(steps, self.counters["records"], verdicts, unseen, judged, misses)
+        self.counters["labels"] += int(steps.scored.sum())
 
-    def _write(
-        self,
-        steps: list[Step],
-        forecasts: Forecasts,
-        predicted: Array,
-        weights: Array,
-        changes: list[tuple[int, Change]],
-    ) -> None:
-        events = [step.event for step in steps if step.predicted]
-        earlier, first = len(self.recent), self.counters["records"]
-        if self.classes:
-            self.recent += [event.x for event in events]
-        else:
-            self.recent += [[step.event.x, step.label] for step in steps if step.weight > 0]
-        for index, change in sorted(changes, key=lambda found: found[0]):
-            count = int(predicted[: index + 1].sum())
-            records = self.recent[: earlier + count][-RECENT_RECORDS:] if self.classes else []
-            self._note(change, first + count - 1, steps[index].event.time, records)
-        kept = max(len(self.recent) - RECENT_RECORDS, 0)
-        new = max(earlier, kept)
-        self.recent = [*self.recent[kept:new], *map(opening, self.recent[new:])]
-        signs = np.sign(weights).astype(np.int64)
+    def _write(self, steps: Steps, forecasts: Forecasts) -> None:
+        records, predicted, first = steps.records, steps.predicted, self.counters["records"]
+        signs = np.sign(steps.weights).astype(np.int64)
         learned = self.counters["learned"] + np.cumsum(signs) - signs
         self.counters["learned"] += int(signs.sum())
-        self.counters["records"] += len(events)
-        if events:
-            columns = self._columns(steps, events, forecasts, predicted)
-            columns["sequence"] = np.arange(first, first + len(events))
-            columns["learned"] = learned[predicted]
-            self._out.predictions.append(Predictions(columns))
-
-    def _columns(
-        self, steps: list[Step], events: list[Event], forecasts: Forecasts, predicted: Array
-    ) -> dict[str, Column]:
-        columns = record_columns(self.key, events)
+        self.counters["records"] += len(records)
+        if not records:
+            return
+        columns = record_columns(self.key, records)
         columns |= forecast_columns(self.model, self.names, forecasts, predicted, self._out.top)
         if self.classes:
-            names = self.classes.names
-            columns["label"] = [
-                None if step.event.label is None else names[step.label]  # type: ignore
-                for step in steps
-                if step.predicted
-            ]
+            names, given = self.names, zip(records, compress(steps.labels, predicted.tolist()))
+            columns["label"] = [None if e.label is None else names[label] for e, label in given]
         else:
-            columns["label"] = np.array([event.label for event in events], float)
-        return columns
+            columns["label"] = np.array([event.label for event in records], float)
+        columns["sequence"] = np.arange(first, first + len(records))
+        columns["learned"] = learned[predicted]
+        self._out.predictions.append(Predictions(columns))
 
     @property
     def names(self) -> list[str]:
         return self.classes.names if self.classes else []
 
-    def _note(self, change: Change, sequence: int, when: int | None, records: list[Any]) -> None:
-        if change.alarm:
-            self._alarms[change.signal] += 1
-        else:
-            self.counters["improvements"] += 1
-        classes = {self.names[c]: move for c, move in change.classes.items() if self.classes}
-        self._drift.append(
-            {"signal": change.signal, "alarm": change.alarm, "sequence": sequence}
-            | {"time": from_micros(when), "before": change.before, "after": change.after}
-            | {"classes": classes, "words": moved_words(records) if change.alarm else {}}
-        )
-
     def report(self, brief: bool = False) -> dict[str, Any]:
         """The key's figures now, and the drift events that no report has carried yet."""
-        report = (
-            blank_report(self.key) | self.counters | self.scores.report([] if brief else self.names)
-        )
-        report |= {
+        return self._report(self._with_model_figures(self._joining_figures()), brief)
+
+    def _joining_figures(self) -> dict[str, Any]:
+        return dict(self.counters) | {
             "event_time": from_micros(self._joiner.clock),
             "pending_records": len(self._joiner.records),
             "pending_labels": len(self._joiner.labels),
             "held_events": len(self._orderer),
-            "evicted_words": getattr(self.model, "evicted_words", 0),
-            "state_bytes": self.nbytes,
-            "rejects": dict(self._rejects.counts),
-            "alarms": dict(self._alarms),
-            "drift": self._drift,
+            "state_bytes": _OVERHEAD + self._joiner.nbytes + self._orderer.nbytes,
+            "rejects": self._rejects.counts.copy(),
         }
-        if names := getattr(self.model, "hypothesis_names", None):
-            posterior = dict(zip(names, self.model.posterior.values()))  # type: ignore
-            report |= {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
-            if decision := getattr(self.model, "decision", None):
-                report |= {"decided": str(decision[0]), "decided_after": decision[1]}
-        self._drift, self._unreported = [], False
-        return report
+
+    def _with_model_figures(self, figures: dict[str, Any]) -> dict[str, Any]:
+        size = figures["state_bytes"] + self.model.nbytes
+        return figures | model_figures(self.model) | {"state_bytes": size}
+
+    def _report(self, figures: dict[str, Any], brief: bool = False) -> dict[str, Any]:
+        self._unreported = False
+        report = blank_report(self.key) | figures | {"rejects": dict(figures["rejects"])}
+        report |= {name: self.counters[name] for name in _COUNTED_LAST}
+        return report | self.scores.report([] if brief else self.names) | self.alarms.report()
 
     def to_bytes(self) -> bytes:
-        counts = self.counters, self._rejects.counts, self._alarms
+        counts = self.counters, self._rejects.counts
         return state.dump(
             {
                 "model": self.model.export(),
                 "counts": [dict(sorted((+counter).items())) for counter in counts],
                 "clock": self.clock,
-                "recent": self.recent,
                 "parts": [part.export() for part in self._parts],
             }
         )
 
     @property
     def _parts(self) -> tuple[Any, ...]:
-        return self.scores, self._orderer, self._joiner, self._errors, self._shifts
+        return self.scores, self._orderer, self._joiner, self.alarms
 
     @classmethod
     def from_bytes(cls, key: str, prototype: Model, policy: Policy, data: bytes) -> "Learner":
         stored, model = state.load(data), prototype.fresh()
         model.restore(stored["model"])
         learner = cls(key, model, policy)
-        for counter, counts in zip(
-            (learner.counters, learner._rejects.counts, learner._alarms), stored["counts"]
-        ):
+        for counter, counts in zip((learner.counters, learner._rejects.counts), stored["counts"]):
             counter.update(counts)
-        learner.clock, learner.recent = stored["clock"], stored["recent"]
+        learner.clock = stored["clock"]
         for part, exported in zip(learner._parts, stored["parts"], strict=True):
             part.restore(exported)
         return learner

@@ -45,6 +45,17 @@ def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
     return _BLANK_REPORT | lists | head
 
 
+def model_figures(model: Any) -> dict[str, Any]:
+    """The fields of a report that only some kinds of model have."""
+    figures = {"evicted_words": getattr(model, "evicted_words", 0)}
+    if names := getattr(model, "hypothesis_names", None):
+        posterior = dict(zip(names, model.posterior.values()))
+        figures |= {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
+        if decision := getattr(model, "decision", None):
+            figures |= {"decided": str(decision[0]), "decided_after": decision[1]}
+    return figures
+
+
 class Rejects:
     """One key's rejections: counted, and kept until they are collected."""
 

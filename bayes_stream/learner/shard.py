@@ -35,6 +35,19 @@ _ENTRY_OVERHEAD = 64
 _MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
 
 
+class Block(msgspec.Struct, array_like=True):
+    """Work for one shard."""
+
+    batches: dict[str, bytes]  # encoded, by key
+    release: int | None = None  # afterwards, let the events up to this time have their turn
+    fold_at: float = FOLD_AT
+    stamp: int = 0  # in a local job's slice, that of its checkpoint
+
+
+encode_block = msgspec.msgpack.Encoder().encode
+decode_block = msgspec.msgpack.Decoder(Block).decode
+
+
 def shard_of(key: str, shards: int) -> int:
     return zlib.crc32(key.encode()) % shards
 

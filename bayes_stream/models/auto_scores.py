@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, fixed_kernel, inlined, kernel, signed
+from bayes_stream.compiled import Array, fixed_kernel, fused, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, ends_field, fill_bag
 from bayes_stream.features.fields import NUMBER, PAIR
 from bayes_stream.instructions import on_stack
@@ -50,6 +50,7 @@ _LEAST_ERROR = 0.02  # smaller errors are not recorded
 _ERROR_FOR_PAIRS = (0.2, 1.1)
 _TAIL = 8.0  # degrees of freedom of the t distribution that stands in for a Gaussian
 _ALARM_ALLOWANCE = 0.1
+_single: Any = np.float32
 _LOG_COUNTS = np.log1p(np.arange(64.0))
 
 
@@ -93,33 +94,36 @@ def _score_habits(table: Table, habits: Array, scores: Array) -> None:
 
 
 @inlined
-def _sum_word(table: Table, feature: Any, likelihood: Array, share: Array, errors: Array) -> None:
-    word, value, unit = table.words[feature.row], feature.value, 1 / table.tally[0].scale
-    slope = unit * (1 / _ALPHA)
-    per_count = value * unit / (word.total * unit + _PRIOR_COUNT)
-    per_error = value * unit / math.sqrt(word.surprise * unit + _PRIOR_SURPRISE)
-    first, dense = np.uint64(word.first_cell), is_dense(table, word)
-    for cell in cells_of(word):
-        label = cell - first if dense else np.uint64(table.labels[cell])
-        count, error = table.counts[cell], table.extras[cell]
-        likelihood[label] += value * rough_log(1 + count * slope)
-        share[label] += per_count * count
-        errors[label] += per_error * error
+def _rates(table: Table, feature: Any, unit: Any) -> tuple[Any, Any, Any]:
+    """A word's weight in the record, and what each count and each error adds to a score."""
+    word, value = table.words[np.uint64(feature.row)], _single(feature.value)
+    per_count = value * unit / (_single(word.total) * unit + _single(_PRIOR_COUNT))
+    per_error = value * unit / np.sqrt(word.surprise * unit + _single(_PRIOR_SURPRISE))
+    return value, per_count, per_error
 
 
-@inlined
+@fused
 def _score_counted(table: Table, features: Array, places: Array, scores: Array) -> None:
-    """The features of one field that is counted."""
+    """The features of one counted field. Single precision is ample for a score, and faster."""
     field, classes, mass = features[0].field, scores.shape[1], 0.0
-    likelihood = on_stack(MAX_CLASSES, np.float64, classes)
-    share = on_stack(MAX_CLASSES, np.float64, classes)
-    errors = on_stack(MAX_CLASSES, np.float64, classes)
+    likelihood = on_stack(MAX_CLASSES, np.float32, classes)
+    share = on_stack(MAX_CLASSES, np.float32, classes)
+    errors = on_stack(MAX_CLASSES, np.float32, classes)
     for label in range(classes):
         likelihood[label] = share[label] = errors[label] = 0.0
+    unit = _single(1 / table.tally[0].scale)
     for feature in features:
-        if feature.known:
-            _sum_word(table, feature, likelihood, share, errors)
-            mass += feature.value
+        if not feature.known:
+            continue
+        word, mass = table.words[np.uint64(feature.row)], mass + feature.value
+        value, per_count, per_error = _rates(table, feature, unit)
+        first, dense = np.uint64(word.first_cell), is_dense(table, word)
+        for cell in cells_of(word):
+            whose = cell - first if dense else np.uint64(table.labels[cell])
+            count = _single(table.counts[cell])
+            likelihood[whose] += value * rough_log(_single(1) + count * (unit / _single(_ALPHA)))
+            share[whose] += per_count * count
+            errors[whose] += per_error * table.extras[cell]
     if mass == 0:
         return
     totals, slope = table.totals[field], 1 / (_ALPHA * table.sizes[field] * table.tally[0].scale)
@@ -209,14 +213,20 @@ def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -
     surprise = weight * dot(errors, errors)
     if surprise == 0:
         return
+    mistaken, mistakes = on_stack(MAX_CLASSES, np.uint16, len(errors)), 0
+    for label in range(len(errors)):
+        mistaken[mistakes] = label
+        mistakes += errors[label] != 0
     for feature in features:
-        if feature.row >= 0:
-            word, amount = table.words[feature.row], weight * feature.value
-            word.surprise += surprise * feature.value**2
-            first, dense = np.uint64(word.first_cell), is_dense(table, word)
-            for cell in cells_of(word):
-                label = cell - first if dense else np.uint64(table.labels[cell])
-                table.extras[cell] += amount * errors[label] * (table.counts[cell] > 0)
+        if feature.row < 0:
+            continue
+        word, amount = table.words[feature.row], weight * feature.value
+        word.surprise += surprise * feature.value**2
+        first, dense = np.uint64(word.first_cell), is_dense(table, word)
+        for index in range(np.uint64(mistakes if dense else word.classes)):
+            cell = first + (np.uint64(mistaken[index]) if dense else index)
+            label = mistaken[index] if dense else table.labels[cell]
+            table.extras[cell] += amount * errors[label] * (table.counts[cell] > 0)
 
 
 @inlined

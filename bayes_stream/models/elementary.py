@@ -46,9 +46,10 @@ def log(x: float) -> float:
 
 
 @inlined
-def rough_log(x: float) -> float:
+def rough_log(x: float) -> np.float32:
     """Exact at powers of two and straight between them, so within 0.06: a float's own bits."""
-    return np.int32(np.float32(x).view(np.int32) - _ONE_BITS) * (_LN2 / 2**23)
+    steps = np.int32(np.float32(x).view(np.int32) - _ONE_BITS)
+    return np.float32(steps) * np.float32(_LN2 / 2**23)
 
 
 @vectorised

@@ -3,7 +3,7 @@
 Each function changes the table in place or returns its successor.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,11 +66,13 @@ def _starts(lengths: Array) -> Array:
     return np.cumsum(lengths, dtype=np.int64) - lengths
 
 
-def _runs(source: Array, starts: Array, lengths: Array) -> Array:
-    """Runs of the source, end to end."""
-    target = np.empty(int(lengths.sum()), source.dtype)
-    copy_runs(source, starts.astype(np.int64), lengths.astype(np.int64), target, _starts(lengths))
-    return target
+def _runs(sources: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
+    """The same runs of each source, end to end."""
+    starts, lengths = starts.astype(np.int64), lengths.astype(np.int64)
+    places, size = _starts(lengths), lengths.sum()
+    for source in sources:
+        copy_runs(source, starts, lengths, target := np.empty(size, source.dtype), places)
+        yield target
 
 
 def _cell_columns(table: Table) -> dict[str, Array]:
@@ -78,9 +80,8 @@ def _cell_columns(table: Table) -> dict[str, Array]:
 
 
 def _cells_in_use(table: Table) -> dict[str, Array]:
-    words = words_of(table)
-    starts, lengths = words["first_cell"].copy(), words["classes"].copy()
-    return {name: _runs(column, starts, lengths) for name, column in _cell_columns(table).items()}
+    words, columns = words_of(table), _cell_columns(table)
+    return dict(zip(columns, _runs(columns.values(), words["first_cell"], words["classes"])))
 
 
 def all_cells(table: Table) -> Cells:
@@ -170,7 +171,7 @@ def evict(table: Table, new_words: int) -> Table:
     kept = max(min(int(target) - new_words, int(within_counts)), words["pinned"].sum())
     survivors = words[rows := np.sort(order[:kept])]
     table.tally["evicted"] += len(words) - len(survivors)
-    spellings = _runs(table.spellings, _starts(words["length"])[rows], survivors["length"])
+    (spellings,) = _runs([table.spellings], _starts(words["length"])[rows], survivors["length"])
     table = _rebuilt(table, survivors, spellings, _cell_columns(table), survivors["first_cell"])
     recount(table)
     return table

@@ -42,7 +42,7 @@ def _charts(
             yield "When each class was seen", charts.class_activity, size, (history, names)
     elif last["mean_absolute_error"] is not None:
         yield "Error", charts.error, _WIDE, (history,)
-        if field := _only_number([x for x, _ in learner.recent]):
+        if field := _only_number([x for x, _ in learner.alarms.recent]):
             yield "Fitted curve", charts.curve, _WIDE, (learner, field)
     if last["posterior"]:
         yield "Hypotheses", charts.posterior, _WIDE, (history,)

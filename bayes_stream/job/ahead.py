@@ -1,0 +1,76 @@
+"""A generator run in a process of its own, one item ahead of the process that wants them."""
+
+import gc
+import logging
+import os
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from logging.handlers import QueueHandler
+from multiprocessing.connection import Connection, Pipe
+from types import SimpleNamespace
+from typing import Any, TypeVar
+
+_Item = TypeVar("_Item")
+_LOG = logging.getLogger("bayes_stream")
+
+
+@contextmanager
+def ahead(generate: Callable[[], Iterator[_Item]]) -> Iterator[Iterator[_Item]]:
+    """The items, errors and log messages of `generate()`, which starts at once.
+
+    The child has a session of its own, so that Ctrl-C is ours to handle. If we are killed, it
+    ends when it next has something to send.
+    """
+    ours, theirs = Pipe()
+    os.set_inheritable(theirs.fileno(), True)
+    with theirs:
+        child = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
+            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            close_fds=False,  # an input may be named /dev/fd/3
+            start_new_session=True,
+        )
+    with child, ours:
+        try:
+            ours.send((generate, _LOG.getEffectiveLevel()))
+            yield _received(ours)
+        finally:
+            child.kill()
+
+
+def _received(connection: Connection) -> Iterator[Any]:
+    while True:
+        try:
+            message = connection.recv()
+        except (EOFError, OSError):
+            raise ChildProcessError("the process that reads the input has died") from None
+        if isinstance(message, StopIteration):
+            return
+        if isinstance(message, Exception):
+            raise message
+        if isinstance(message, logging.LogRecord):
+            _LOG.handle(message)
+        else:
+            yield message
+
+
+def _serve(connection: Connection) -> None:
+    generate, level = connection.recv()
+    gc.freeze()
+    gc.set_threshold(50_000)  # records are many, and have no cycles
+    queue: Any = SimpleNamespace(put_nowait=connection.send)
+    _LOG.addHandler(QueueHandler(queue))
+    _LOG.setLevel(level)
+    try:
+        for item in generate():
+            connection.send(item)
+        connection.send(StopIteration())
+    except (ValueError, OSError) as error:
+        connection.send(error)
+
+
+if __name__ == "__main__":
+    with suppress(ConnectionError, EOFError):  # nobody is left to tell
+        _serve(Connection(int(sys.argv[1])))
