@@ -14,6 +14,7 @@ from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.formats import avro, checkpoint, schemas, storage
 from bayes_stream.formats.columns import Predictions
 from bayes_stream.formats.saved import shard_files
+from bayes_stream.formats.storage import Part
 
 _ROWS_AT_ONCE = 5000
 _LARGEST_FILE = 64 << 20
@@ -31,10 +32,10 @@ class _GrowingFile:
     def __init__(self, folder: str, container: avro.Container) -> None:
         self._folder, self.container = folder, container
         self._path, self._written = "", b""
-        self._new: list[bytes] = []
+        self._new: list[Part] = []
 
-    def add(self, blocks: bytes) -> None:
-        self._new.append(blocks)
+    def add(self, *blocks: Part) -> None:
+        self._new += blocks
         if sum(map(len, self._new)) >= _LARGEST_FILE:
             self.flush()
 
@@ -74,7 +75,7 @@ class _Write(beam.DoFn):
         if isinstance(element, Predictions):
             if self._attempts:
                 element = Predictions(element.columns | {"attempt": np.full(len(element), attempt)})
-            self._file(element.schema).add(element.to_avro())
+            self._file(element.schema).add(*element.to_avro())
             return
         row = element._asdict() if hasattr(element, "_asdict") else element
         row = row | {"attempt": attempt} if self._attempts else row
@@ -135,9 +136,8 @@ class WriteRejected(_WriteRows):
 
 def write_checkpoint(shard: Checkpoint, folder: str) -> None:
     """Store a shard, and remove those of its older files that no restart can need."""
-    container, file = checkpoint.container(shard.settings), shard.file
-    blocks = container.encode(checkpoint.rows_of(shard.entries))
-    storage.write(storage.join(folder, file.name), container.header, blocks)
+    file, blocks = shard.file, checkpoint.blocks_of(shard.entries)
+    storage.write(storage.join(folder, file.name), checkpoint.header(shard.settings), *blocks)
     older = [other for other in shard_files(folder) if other[2:] == file[2:] and other < file]
     needed = [other for other in older if other.final][-1:]  # if this launch has to replay
     for other in older:

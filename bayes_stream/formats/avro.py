@@ -10,6 +10,7 @@ import msgspec
 
 from bayes_stream.formats import state
 from bayes_stream.formats.schemas import Schema
+from bayes_stream.formats.storage import Part
 
 FULL_FILE = 4 << 20  # bytes; a smaller output file is extended rather than followed by another
 VERSION_KEY = "bayes_stream.format"
@@ -18,7 +19,7 @@ _SYNC = b"\xff\xfebayes-stream\xfd\xfc"
 
 
 class Container:
-    """A file is `header` followed by any number of results of `encode` or `block`."""
+    """A file is `header` followed by any number of results of `encode`, or parts of a `block`."""
 
     def __init__(self, schema: Schema, codec: str = "null", **metadata: str) -> None:
         self._schema, self._codec = fastavro.parse_schema(schema), codec
@@ -39,12 +40,14 @@ class Container:
         return self._file(rows)[len(self.header) :]
 
 
-def block(count: int, rows: bytes | memoryview) -> bytes:
-    """Rows that are already in Avro's binary encoding, as an uncompressed block."""
-    out = io.BytesIO()
-    for number in count, len(rows):
-        fastavro.schemaless_writer(out, "long", number)
-    return b"".join([out.getvalue(), rows, _SYNC])
+def encoded(schema: Any, value: Any) -> bytes:
+    fastavro.schemaless_writer(out := io.BytesIO(), schema, value)
+    return out.getvalue()
+
+
+def block(count: int, *rows: Part) -> list[Part]:
+    """Rows that are already in Avro's binary encoding, as the parts of an uncompressed block."""
+    return [encoded("long", count), encoded("long", sum(map(len, rows))), *rows, _SYNC]
 
 
 def header_of(data: bytes) -> bytes:

@@ -4,12 +4,17 @@ import zlib
 from collections.abc import Iterable, Iterator
 from typing import IO, Any, Literal
 
+import fastavro
 import msgspec
 
 from bayes_stream.formats import avro, schemas
 from bayes_stream.formats.state import StateError
+from bayes_stream.formats.storage import Part
 
 _SETTINGS_KEY = "bayes_stream.settings"
+_UP_TO_DATA = fastavro.parse_schema(
+    schemas.ENTRY | {"fields": [*schemas.ENTRY["fields"][:-1], {"name": "size", "type": "long"}]}
+)
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
@@ -31,12 +36,20 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         return zlib.crc32(self.data, zlib.crc32(rest))
 
 
-def container(settings: Any) -> avro.Container:
-    return avro.Container(schemas.ENTRY, **{_SETTINGS_KEY: avro.to_json(settings).decode()})
+def header(settings: Any) -> bytes:
+    return avro.Container(schemas.ENTRY, **{_SETTINGS_KEY: avro.to_json(settings).decode()}).header
 
 
-def rows_of(entries: Iterable[Entry]) -> Iterator[dict[str, Any]]:
-    return (msgspec.structs.asdict(entry) | {"checksum": entry.checksum()} for entry in entries)
+def blocks_of(entries: Iterable[Entry]) -> list[Part]:
+    """One for each entry. Its data, the last field, is not copied: it may be a large model."""
+    parts: list[Part] = []
+    for entry in entries:
+        row = msgspec.structs.asdict(entry) | {
+            "checksum": entry.checksum(),
+            "size": len(entry.data),
+        }
+        parts += avro.block(1, avro.encoded(_UP_TO_DATA, row), entry.data)
+    return parts
 
 
 def damaged(name: Any, cause: Any) -> StateError:

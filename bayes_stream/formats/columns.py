@@ -10,6 +10,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, copy_runs, inlined, kernel
 from bayes_stream.formats import avro, schemas
+from bayes_stream.formats.storage import Part
 from bayes_stream.formats.values import from_micros
 
 NO_TIME = np.iinfo(np.int64).min
@@ -140,12 +141,13 @@ def _put_maps(
 
 def _spelt(texts: Sequence[str | None]) -> tuple[Array, Array, Array]:
     """The texts' bytes, and each one's start and size, which is -1 for None."""
-    encoded = [b"" if text is None else text.encode() for text in texts]
-    sizes = np.fromiter(map(len, encoded), np.int64, len(texts))
-    starts = np.cumsum(sizes) - sizes
-    if None in texts:
-        sizes[[text is None for text in texts]] = -1
-    return np.frombuffer(b"".join(encoded), np.uint8), starts, sizes
+    present = [text or "" for text in texts]
+    data, lengths = "".join(present).encode(), np.fromiter(map(len, present), np.int64, len(texts))
+    if len(data) > lengths.sum():  # some characters took more than a byte
+        lengths = np.fromiter(map(len, map(str.encode, present)), np.int64, len(texts))
+    sizes = lengths.copy()
+    sizes[[index for index in np.flatnonzero(lengths == 0).tolist() if texts[index] is None]] = -1
+    return np.frombuffer(data, np.uint8), np.cumsum(lengths) - lengths, sizes
 
 
 def _encoder(column: Column) -> tuple[Any, tuple[Array, ...], Any]:
@@ -214,7 +216,7 @@ class Predictions:
             for row in zip(*(_as_list(name, self.columns[name], rows) for name in names)):
                 yield dict(zip(names, row))
 
-    def to_avro(self) -> bytes:
+    def to_avro(self) -> list[Part]:
         """Blocks for an uncompressed container. Each column is written into the rows' slots, and
         then the slots' spare room is squeezed out."""
         fields = self.schema["fields"]
@@ -227,7 +229,8 @@ class Predictions:
         places = np.append(0, np.cumsum(cursors - starts))
         copy_runs(slots, starts, cursors - starts, slots, places)
         cuts = [*range(0, len(self), _ROWS_PER_BLOCK), len(self)]
-        return b"".join(
+        blocks = (
             avro.block(stop - first, slots[places[first] : places[stop]].data)
             for first, stop in pairwise(cuts)
         )
+        return list(chain.from_iterable(blocks))

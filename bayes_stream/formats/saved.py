@@ -40,9 +40,9 @@ class Saved:
     """
 
     def __init__(self, path: str, final_before: int | None = None) -> None:
-        for self.folder in storage.join(path, FOLDER), path:
-            self.manifest = manifest.read(self.folder)
-            self._files = shard_files(self.folder)
+        for folder in storage.join(path, FOLDER), path:
+            self.folder, self.manifest = folder, manifest.read(folder)
+            self._files = shard_files(folder)
             if self.manifest or self._files:
                 break
         if final_before is not None:

@@ -105,7 +105,7 @@ REPORT = _record(
 ENTRY = _record(
     "CheckpointEntry",
     {
-        **{"key": "string", "kind": "string", "data": "bytes", "stamp": "long"},
-        **{"clock": ["null", "long"], "due": ["null", "long"], "checksum": "long"},
+        **{"key": "string", "kind": "string", "stamp": "long"},
+        **{"clock": ["null", "long"], "due": ["null", "long"], "checksum": "long", "data": "bytes"},
     },
 )

@@ -4,6 +4,8 @@ import os
 from pathlib import Path
 from typing import IO, Any
 
+Part = bytes | memoryview  # of a file; large ones are written as they are, rather than joined
+
 
 def is_remote(path: str) -> bool:
     return "://" in path
@@ -52,14 +54,14 @@ def read(path: str) -> bytes | None:
         return file.read()
 
 
-def write(path: str, *parts: bytes) -> None:
+def write(path: str, *parts: Part) -> None:
     """Make or replace a file, so that readers see all of it or none and a crash loses neither."""
     folder, _, name = path.rpartition("/")
     temporary = join(folder or ".", f".{name}.{os.urandom(4).hex()}.tmp")
     if is_remote(path):
         with _beam().create(temporary, compression_type="uncompressed") as file:
             for part in parts:
-                file.write(part)
+                file.write(bytes(part))
         _beam().rename([temporary], [path])
         return
     Path(temporary).parent.mkdir(parents=True, exist_ok=True)
@@ -70,7 +72,7 @@ def write(path: str, *parts: bytes) -> None:
         Path(temporary).unlink(missing_ok=True)
 
 
-def append(path: str | Path, *parts: bytes) -> None:
+def append(path: str | Path, *parts: Part) -> None:
     with open(path, "ab") as file:
         file.writelines(parts)
         file.flush()

@@ -79,14 +79,14 @@ class Folder:
         new.to_publish = {
             a: b for name in OUTPUTS for a, b in self._stage(name, new.commit)
         } | new.to_publish
-        container = checkpoint.container(new.settings)
-        blocks = container.encode(checkpoint.rows_of(entries))
+        parts = checkpoint.blocks_of(entries)
         if whole or not self.manifest.log:
-            new.log, new.log_size = f"log-{new.commit:09}.avro", len(container.header) + len(blocks)
-            storage.write(str(self.checkpoint / new.log), container.header, blocks)
+            parts.insert(0, checkpoint.header(new.settings))
+            new.log, new.log_size = f"log-{new.commit:09}.avro", sum(map(len, parts))
+            storage.write(str(self.checkpoint / new.log), *parts)
         else:
-            new.log, new.log_size = self.manifest.log, self.manifest.log_size + len(blocks)
-            storage.append(self.checkpoint / new.log, blocks)
+            new.log, new.log_size = self.manifest.log, self.manifest.log_size + sum(map(len, parts))
+            storage.append(self.checkpoint / new.log, *parts)
         manifest.write(str(self.checkpoint), new)
         self.manifest = new
         self._publish()

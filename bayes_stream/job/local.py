@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
+from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.manifest import Manifest
@@ -49,6 +50,12 @@ class Progress:
     keys: int = 0
     layout: Layout | None = None
     has_hypotheses: bool = False
+
+
+def _warm_up() -> None:
+    """Beam and Numba take a second to load, which a reading process can put to use."""
+    importlib.import_module("bayes_stream.job.graph")
+    tokenize("")
 
 
 def _fold_at(piece: Slice) -> float:
@@ -102,7 +109,7 @@ class LocalJob:
         """Until the inputs end or `stop` is set. `tell` hears of each commit."""
         stop = stop or threading.Event()
         with self._slices(names, follow) as slices:
-            importlib.import_module("apache_beam")  # it takes a second, which the reader can use
+            _warm_up()
             busy_at, looked_at = time.monotonic(), time.process_time()
             while not stop.is_set() and (piece := next(slices, None)):
                 if piece.layout != self._layout:

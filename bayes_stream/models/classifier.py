@@ -26,7 +26,7 @@ from bayes_stream.models.stored import (
 from bayes_stream.models.table import MAX_CLASSES
 
 MAX_WORDS = 1 << 20
-_TEXTS_AT_ONCE = 500
+_TEXTS_AT_ONCE = 1000
 _NO_POSTERIORS = np.zeros((0, 0))
 
 

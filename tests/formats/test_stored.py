@@ -14,7 +14,7 @@ from tests.learners import Driver
 
 
 def read_back(predictions):
-    data = avro.Container(predictions.schema).header + predictions.to_avro()
+    data = avro.Container(predictions.schema).header + b"".join(predictions.to_avro())
     return list(fastavro.reader(io.BytesIO(data)))
 
 
