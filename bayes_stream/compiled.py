@@ -7,7 +7,6 @@ turn Numba's reference counting off.
 import functools
 import hashlib
 import logging
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -21,14 +20,13 @@ Array = np.ndarray[Any, Any]
 # callee compiled again for its value.
 signed: Any = np.int64
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_DECLARES_KERNELS = re.compile(rb"^@(\w*kernel|inlined|fused|vectorised|intrinsic)$", re.MULTILINE)
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 
 
 @functools.cache
 def _kernel_sources_digest() -> str:
     sources = (path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py")))
-    kernels = (source for source in sources if _DECLARES_KERNELS.search(source))
+    kernels = (source for source in sources if b"numba" in source or __name__.encode() in source)
     return hashlib.sha256(b"".join(kernels)).hexdigest()
 
 

@@ -121,11 +121,8 @@ def on_stack(_: Any, room: Any, dtype: Any, size: Any) -> Any:
     kind = types.Array(dtype.dtype, 1, "C")
 
     def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        item, array = context.get_data_type(kind.dtype), context.make_array(kind)(context, builder)
-        data, step = (
-            cgutils.alloca_once(builder, item, room.literal_value),
-            kind.dtype.bitwidth // 8,
-        )
+        array, step = context.make_array(kind)(context, builder), kind.dtype.bitwidth // 8
+        data = cgutils.alloca_once(builder, context.get_data_type(kind.dtype), room.literal_value)
         populate_array(array, data, [values[2]], [_LONG(step)], step, None)
         return array._getvalue()
 

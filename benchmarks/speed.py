@@ -24,7 +24,7 @@ from bayes_stream.beam.learning import Durability, Learn
 from bayes_stream.beam.packing import Pack
 from bayes_stream.learner.cache import CACHE
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.shard import Recipe
 from benchmarks import pickled, vowpal
 from benchmarks.data import with_keys, with_late_labels

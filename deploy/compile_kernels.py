@@ -4,8 +4,9 @@ import bayes_stream as bs
 from bayes_stream.formats.columns import Predictions
 from bayes_stream.learner.cache import CACHE
 from bayes_stream.learner.events import Policy
+from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.parsing import Parser
 from bayes_stream.learner.shard import Recipe, Shard
 
 TEXTS = [{"id": n, "text": f"wörd {n} of many", "label": n % 3} for n in range(400)]

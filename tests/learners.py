@@ -3,8 +3,9 @@
 import bayes_stream as bs
 from bayes_stream.learner.cache import CACHE, DEFAULT_CACHE_BYTES
 from bayes_stream.learner.events import FOREVER, Policy
+from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.parsing import Parser
 from bayes_stream.learner.shard import Recipe, Shard
 
 

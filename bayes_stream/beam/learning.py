@@ -24,7 +24,7 @@ from bayes_stream.learner import origins
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.shard import Block, Recipe, Shard, decode_block
+from bayes_stream.learner.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, decode_block
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
@@ -61,7 +61,7 @@ class Durability:
 
     checkpoint: str | None = None
     start_from: str | None = None
-    every: float = 300.0  # seconds between a busy shard's checkpoints
+    every: float = CHECKPOINT_EVERY
     launch: int = 0
     in_slices: bool = False  # of a local job, which stores each Change in `checkpoint` itself
 
@@ -126,8 +126,8 @@ class Learn(beam.DoFn):
         head.stamp = new_stamp()
         ending = fired and block.release == FOREVER
         if self._in_slice:
-            progress = dict(out.totals), len(shard.logs), shard.clock, shard.due
-            saved: Any = Change(entries, whole, head.stamp, *progress)
+            totals, keys = dict(out.totals), len(shard.logs)
+            saved: Any = Change(entries, whole, head.stamp, totals, keys, shard.clock, shard.due)
         else:
             self._store(entries, whole, head, log)
             saved = self._checkpoint(number, shard, head, ending)

@@ -10,7 +10,8 @@ from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
 from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import RECORD, size_of
-from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.parsing import Parser
 from bayes_stream.learner.shard import Block, Recipe, encode_block, shard_of
 
 _BLOCK_BYTES = 32 << 20

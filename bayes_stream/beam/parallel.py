@@ -6,7 +6,8 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.ml.inference import base as inference
 
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.output import TOP
 from bayes_stream.learner.serving import Served
 from bayes_stream.models.stored import load_model
 from bayes_stream.models.variants import ExactNB
@@ -77,7 +78,7 @@ class ModelHandler(inference.ModelHandler[Any, inference.PredictionResult, Serve
     """
 
     def __init__(
-        self, checkpoint: Any, top: int = 10, allow_imports: bool = False, **fields: Any
+        self, checkpoint: Any, top: int = TOP, allow_imports: bool = False, **fields: Any
     ) -> None:
         super().__init__()
         self._checkpoint, self._top, self._allow_imports = str(checkpoint), top, allow_imports

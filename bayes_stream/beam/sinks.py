@@ -26,6 +26,22 @@ def runs_locally(pipeline: Any) -> bool:
     return isinstance(pipeline.runner, local)
 
 
+def runs_on_flink(pipeline: Any) -> bool:
+    return "Flink" in type(pipeline.runner).__name__
+
+
+def as_rows(columns: Any) -> Any:
+    """A collection of predictions as dicts, which remembers the faster form that it came from."""
+    rows = columns | "Rows" >> beam.FlatMap(Predictions.rows)
+    rows.in_columns = columns
+    return rows
+
+
+def in_columns(predictions: Any) -> Any:
+    """The same predictions by column if they are straight from `as_rows`, and else as they are."""
+    return getattr(predictions, "in_columns", predictions)
+
+
 class _GrowingFile:
     """A file that is replaced, whole, by a longer one until it is full; then another starts."""
 
@@ -117,9 +133,7 @@ class WritePredictions(_WriteRows):
 
     def expand(self, predictions: Any) -> Any:
         attempts = not runs_locally(predictions.pipeline)
-        # Straight from PredictAndLearn, the same rows are to be had in columns, which is faster.
-        source = getattr(predictions, "in_columns", predictions)
-        return source | "Write" >> beam.ParDo(_Write(self._folder, None, attempts))
+        return in_columns(predictions) | "Write" >> beam.ParDo(_Write(self._folder, None, attempts))
 
 
 class WriteReports(_WriteRows):

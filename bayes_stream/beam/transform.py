@@ -2,24 +2,24 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 
 from bayes_stream.beam.learning import Durability, Learn, learn
 from bayes_stream.beam.packing import Pack
-from bayes_stream.beam.sinks import runs_locally, write_checkpoint
-from bayes_stream.formats.columns import Predictions
+from bayes_stream.beam.sinks import as_rows, runs_locally, runs_on_flink, write_checkpoint
 from bayes_stream.formats.saved import Saved
 from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.events import Policy
+from bayes_stream.learner.layout import FieldType, Layout, with_types
 from bayes_stream.learner.origins import require_same
-from bayes_stream.learner.parsing import FieldType, Layout
-from bayes_stream.learner.shard import Recipe
+from bayes_stream.learner.output import TOP
+from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
 from bayes_stream.models.stored import Model, require
 
-_LOCAL_SHARDS, _CLUSTER_SHARDS = 2, 128  # each costs a local runner some milliseconds
+_LOCAL_SHARDS = 2  # each costs a local runner some milliseconds
 
 
 class Result(NamedTuple):
@@ -67,10 +67,10 @@ class PredictAndLearn(beam.PTransform):
         weight: str | None = None,
         features: Sequence[str] | None = None,
         types: Mapping[str, FieldType] | None = None,
-        top: int = 10,
+        top: int = TOP,
         policy: Policy | None = None,
         checkpoint: Any = None,
-        checkpoint_every: float = 300.0,
+        checkpoint_every: float = CHECKPOINT_EVERY,
         start_from: Any = None,
         shards: int | None = None,
         cache_bytes: int = DEFAULT_CACHE_BYTES,
@@ -85,10 +85,12 @@ class PredictAndLearn(beam.PTransform):
         require(top >= 0, "top", top, "0 for all classes, or more")
         require(shards is None or 1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
         require(not isinstance(features, str), "features", features, "a list of fields")
-        self._recipe = Recipe(model, policy or Policy(), cache_bytes)
-        self._settings = self._recipe.settings  # refuses a hypothesis that cannot be stored
+        for kind in (types or {}).values():
+            require(kind in get_args(FieldType), "a type", kind, '"text", "category" or "number"')
         listed = None if features is None else list(features)
         self._layout = Layout(text, label, key, id, time, weight, listed, dict(types or {}))
+        self._recipe = Recipe(with_types(model, self._layout), policy or Policy(), cache_bytes)
+        self._settings = self._recipe.settings  # refuses a hypothesis that cannot be stored
         self._top, self._shards, self._every = top, shards, checkpoint_every
         self._checkpoint = checkpoint and str(checkpoint)
         self._start_from = start_from and str(start_from)
@@ -100,20 +102,21 @@ class PredictAndLearn(beam.PTransform):
         if not events.windowing.is_default():
             events |= "GlobalWindow" >> beam.WindowInto(GlobalWindows())
         shards = self._shards or (
-            _LOCAL_SHARDS if runs_locally(events.pipeline) else _CLUSTER_SHARDS
+            _LOCAL_SHARDS if runs_locally(events.pipeline) else CLUSTER_SHARDS
         )
         pack = beam.ParDo(Pack(self._layout, self._recipe, shards))
         blocks = events | "Pack" >> pack.with_output_types(tuple[int, bytes])
         learnt = learn(blocks, Learn(self._recipe, shards, self._top, durability))
         if self._checkpoint:
             _ = learnt.checkpoints | "Checkpoint" >> beam.Map(write_checkpoint, self._checkpoint)
-        predictions = learnt.predictions | "Rows" >> beam.FlatMap(Predictions.rows)
-        predictions.in_columns = learnt.predictions
+        predictions = self._predictions(learnt.predictions)
         return Result(predictions, learnt.reports, learnt.rejected, learnt.checkpoints)
 
+    def _predictions(self, columns: Any) -> Any:
+        return as_rows(columns)
+
     def _check_durability(self, events: Any) -> None:
-        on_flink = "Flink" in type(events.pipeline.runner).__name__
-        if on_flink and not events.is_bounded and not self._checkpoint:
+        if runs_on_flink(events.pipeline) and not events.is_bounded and not self._checkpoint:
             raise ValueError(
                 "Flink's `stop` discards Python's state, which would reset every model."
                 " Give PredictAndLearn a `checkpoint` folder, and it will come through."

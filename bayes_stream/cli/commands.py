@@ -9,11 +9,14 @@ import threading
 import time
 from contextlib import closing
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from bayes_stream.cli import terminal
+
+if TYPE_CHECKING:
+    from bayes_stream.job.local import LocalJob
 
 app = typer.Typer(
     help="Online Bayesian learning for Apache Beam.",
@@ -129,7 +132,9 @@ def run(
             "decimal": decimal,
             "day_first": day_first,
         },
-        **{"top": top, "slice": slice, "allow_imports": allow_imports or None},
+        "top": top,
+        "slice": slice,
+        "allow_imports": allow_imports or None,
     }
     given = merged(read_job_file(config) if config else {}, flags)
     if config:  # so that a job file can name functions in modules beside it
@@ -144,8 +149,11 @@ def run(
         result = submit(inputs, out, given, start_from, publish, _beam_options)
         terminal.say(f"The job is {result.state}. Its output is in {out}.")
     else:
+        from bayes_stream.job.local import LocalJob
+
         metrics = None if metrics_port is None else (metrics_port, metrics_host)
-        _run_here(inputs, out, (given, start_from, publish), follow, metrics, stop)
+        with closing(LocalJob(out, given, start_from, publish)) as job:
+            _run_here(job, inputs, out, follow, metrics, stop)
 
 
 def _names_a_cluster(options: list[str]) -> bool:
@@ -171,9 +179,9 @@ def _stop_on_signals() -> threading.Event:
 
 
 def _run_here(
+    job: "LocalJob",
     inputs: list[str],
     out: str,
-    request: tuple[Any, ...],
     follow: bool,
     metrics: tuple[int, str] | None,
     stop: threading.Event,
@@ -181,7 +189,6 @@ def _run_here(
     from rich import progress as bars
 
     from bayes_stream.job import results
-    from bayes_stream.job.local import LocalJob
 
     columns = bars.SpinnerColumn(), bars.BarColumn(), "{task.description}", bars.TimeElapsedColumn()
     bar = bars.Progress(
@@ -191,7 +198,7 @@ def _run_here(
         refresh_per_second=2,
         disable=not sys.stderr.isatty(),
     )
-    with closing(LocalJob(out, *request)) as job, bar:
+    with bar:
         if metrics:
             _serve(out, *metrics, stop)
         task = bar.add_task("starting", total=None if follow else 1)
@@ -303,7 +310,6 @@ def exporter(
     max_classes: Annotated[int, typer.Option(min=0, help="Classes likewise, for each key.")] = 20,
 ) -> None:
     """Serve a job's reports to Prometheus, from any Beam file system."""
-    gc.enable()
     stop = _stop_on_signals()
     _serve(folder, port, host, stop, max_keys, max_classes)
     stop.wait()

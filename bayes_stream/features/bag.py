@@ -185,8 +185,9 @@ def features_of(packed: Packed, pairs: int = ALL_PAIRS) -> tuple[Array, list[str
     """The features of one packed record, and their spellings."""
     bag = bag_for(packed)
     features = bag.features[: fill_bag(bag, packed.data, packed.parts, 0, packed.ends[0], pairs)]
-    spans = features[["start", "length"]].tolist()
-    spelt = [bag.text[at : at + size].tobytes().decode(errors="ignore") for at, size in spans]
+    starts, ends = features["start"].tolist(), (features["start"] + features["length"]).tolist()
+    text = bag.text[: max(ends, default=0)].tobytes()
+    spelt = [text[start:end].decode(errors="ignore") for start, end in zip(starts, ends)]
     return features.copy(), spelt
 
 

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterable, Iterator, Mapping
-from datetime import datetime
 from typing import IO, Any
 
 import fastavro
@@ -29,7 +28,12 @@ class Container:
     def _file(self, rows: Iterable[Mapping[str, Any]]) -> bytes:
         out = io.BytesIO()
         fastavro.writer(
-            *(out, self._schema, rows, self._codec, 1 << 18, dict(self._metadata)),
+            out,
+            self._schema,
+            rows,
+            self._codec,
+            sync_interval=1 << 18,
+            metadata=dict(self._metadata),
             sync_marker=_SYNC,
             codec_compression_level=1,
         )
@@ -78,8 +82,4 @@ def latest_attempts(read: Any) -> Iterator[dict[str, Any]]:
             yield row
 
 
-def _other(value: Any) -> Any:
-    return value.isoformat() if isinstance(value, datetime) else str(value)
-
-
-to_json = msgspec.json.Encoder(enc_hook=_other).encode
+to_json = msgspec.json.Encoder(enc_hook=str).encode

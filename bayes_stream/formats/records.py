@@ -3,7 +3,9 @@
 import io
 import json
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import fastavro
@@ -20,6 +22,15 @@ _decode = msgspec.json.Decoder().decode
 
 class InputError(ValueError):
     """An input as a whole cannot be read."""
+
+
+@contextmanager
+def blaming(name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # decoders raise whatever the stray bytes lead to
+        hint = "; is --encoding right?" if isinstance(error, UnicodeError) else ""
+        raise InputError(f"cannot read {name}: {str(error) or repr(error)}{hint}") from error
 
 
 class Unreadable(NamedTuple):
@@ -39,6 +50,9 @@ class Chunk(NamedTuple):
     raws: Sequence[str] | None = None  # the records as written, if they were text
     size: int = 0  # roughly, in bytes
     conventions: Conventions = Conventions()
+
+    def placed(self) -> Iterator[tuple[Any, int, str | None]]:
+        return zip(self.records, self.places, self.raws or repeat(None))
 
 
 def fold(name: Any) -> str:

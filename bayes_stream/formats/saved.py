@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from bayes_stream.formats import checkpoint, manifest, storage
+from bayes_stream.formats import checkpoint, launches, manifest, storage
 from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.state import StateError
 
@@ -66,6 +66,12 @@ class Saved:
         path = storage.join(self.folder, self._files[-1].name)
         with storage.open_file(path) as file:
             return checkpoint.read(file, path)[0]
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The other settings of the job that wrote it. A user's own pipeline stores none."""
+        written = self.manifest or launches.read(self.folder)
+        return written.job if written else {}
 
     def has(self, shard: int, shards: int) -> bool:
         """Whether any file may hold keys of this shard."""

@@ -7,7 +7,7 @@ Schema = dict[str, Any]
 _TIME = {"type": "long", "logicalType": "timestamp-micros"}
 _CHANCES = {"type": "map", "values": "double"}
 _COUNTS = {"type": "map", "values": "long"}
-_TEXT, _NUMBER, _WHEN = ["null", "string"], ["null", "double"], ["null", _TIME]
+_TEXT, _NUMBER, _WHOLE, _WHEN = (["null", kind] for kind in ("string", "double", "long", _TIME))
 
 
 def _record(name: str, fields: dict[str, Any]) -> Schema:
@@ -51,20 +51,47 @@ REJECTED = _record(
 )
 
 REJECT_CODES = (
-    *("malformed", "too_large", "too_deep", "bad_value", "no_features", "no_key", "no_record"),
-    *("cannot_unlearn", "too_many_classes"),
+    "malformed",
+    "too_large",
+    "too_deep",
+    "bad_value",
+    "no_features",
+    "no_key",
+    "no_record",
+    "cannot_unlearn",
+    "too_many_classes",
 )
 SIGNALS = ("errors", "predicted_classes", "unseen_words", "confidence")
 COUNTERS = (
-    *("events", "records", "labels", "learned", "scored", "correct", "duplicates", "edits"),
-    *("corrections", "delayed_labels", "early_labels", "expired_records", "expired_labels"),
-    *("late_events", "improvements"),
+    "events",
+    "records",
+    "labels",
+    "learned",
+    "scored",
+    "correct",
+    "duplicates",
+    "edits",
+    "corrections",
+    "delayed_labels",
+    "early_labels",
+    "expired_records",
+    "expired_labels",
+    "late_events",
+    "improvements",
 )
 LEVELS = ("pending_records", "pending_labels", "held_events", "evicted_words", "state_bytes")
 SCORES = (
-    *("accuracy", "majority_accuracy", "repeat_accuracy", "macro_f1", "calibration_error"),
-    *("log_loss", "mean_absolute_error", "rms_error", "coverage"),
-    *("estimated_accuracy", "unseen_share"),
+    "accuracy",
+    "majority_accuracy",
+    "repeat_accuracy",
+    "macro_f1",
+    "calibration_error",
+    "log_loss",
+    "mean_absolute_error",
+    "rms_error",
+    "coverage",
+    "estimated_accuracy",
+    "unseen_share",
 )
 CLASS_SCORES = ("precision", "recall", "predicted_share")
 
@@ -79,33 +106,21 @@ _CLASS = _record(
 )
 _DRIFT = _record(
     "Drift",
-    {
-        **{"signal": "string", "alarm": "boolean", "sequence": "long", "time": _WHEN},
-        **{"before": "double", "after": "double", "classes": _CHANCES, "words": _CHANCES},
-    },
+    {"signal": "string", "alarm": "boolean", "sequence": "long", "time": _WHEN}
+    | {"before": "double", "after": "double", "classes": _CHANCES, "words": _CHANCES},
 )
 REPORT = _record(
     "Report",
-    {
-        **{"key": "string", "scheduled": "boolean", "dropped": "boolean"},
-        **{"written_at": _TIME, "event_time": _WHEN},
-        **dict.fromkeys(COUNTERS + LEVELS, "long"),
-        **_with_recent(SCORES, _NUMBER),
-        **{
-            "rejects": _COUNTS,
-            "alarms": _COUNTS,
-            "classes": _array(_CLASS),
-            "drift": _array(_DRIFT),
-        },
-        **{"posterior": _CHANCES, "leading": _TEXT, "decided": _TEXT},
-        **{"decided_after": ["null", "long"]},
-    },
+    {"key": "string", "scheduled": "boolean", "dropped": "boolean"}
+    | {"written_at": _TIME, "event_time": _WHEN}
+    | dict.fromkeys(COUNTERS + LEVELS, "long")
+    | _with_recent(SCORES, _NUMBER)
+    | {"rejects": _COUNTS, "alarms": _COUNTS, "classes": _array(_CLASS), "drift": _array(_DRIFT)}
+    | {"posterior": _CHANCES, "leading": _TEXT, "decided": _TEXT, "decided_after": _WHOLE},
 )
 
 ENTRY = _record(
     "CheckpointEntry",
-    {
-        **{"key": "string", "kind": "string", "stamp": "long"},
-        **{"clock": ["null", "long"], "due": ["null", "long"], "checksum": "long", "data": "bytes"},
-    },
+    {"key": "string", "kind": "string", "stamp": "long", "clock": _WHOLE, "due": _WHOLE}
+    | {"checksum": "long", "data": "bytes"},
 )

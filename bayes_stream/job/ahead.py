@@ -3,8 +3,10 @@
 import gc
 import logging
 import os
+import signal
 import subprocess
 import sys
+import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from logging.handlers import QueueHandler
@@ -27,14 +29,14 @@ def ahead(generate: Callable[[], Iterator[_Item]]) -> Iterator[Iterator[_Item]]:
     os.set_inheritable(theirs.fileno(), True)
     with theirs:
         child = subprocess.Popen(
-            [sys.executable, "-P", "-m", __name__, str(theirs.fileno())],
-            env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+            [sys.executable, "-P", __file__, str(theirs.fileno())],
             close_fds=False,  # an input may be named /dev/fd/3
             start_new_session=True,
         )
     with child, ours:
         try:
-            ours.send((generate, _LOG.getEffectiveLevel()))
+            ours.send((sys.path, _LOG.getEffectiveLevel()))
+            ours.send(generate)
             yield _received(ours)
         finally:
             child.kill()
@@ -57,7 +59,9 @@ def _received(connection: Connection) -> Iterator[Any]:
 
 
 def _serve(connection: Connection) -> None:
-    generate, level = connection.recv()
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager sends it to every process
+    sys.path, level = connection.recv()
+    generate = connection.recv()
     gc.freeze()
     gc.set_threshold(50_000)  # records are many, and have no cycles
     queue: Any = SimpleNamespace(put_nowait=connection.send)
@@ -68,6 +72,7 @@ def _serve(connection: Connection) -> None:
             connection.send(item)
         connection.send(StopIteration())
     except (ValueError, OSError) as error:
+        error.add_note(traceback.format_exc())
         connection.send(error)
 
 

@@ -13,20 +13,20 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.beam.sinks import write_checkpoint
 from bayes_stream.beam.transform import PredictAndLearn
-from bayes_stream.formats import storage
-from bayes_stream.formats.checkpoint import Entry
+from bayes_stream.formats import launches, storage
+from bayes_stream.formats.launches import Launch
 from bayes_stream.formats.saved import FOLDER, Saved, ShardFile, shard_files
 from bayes_stream.formats.state import StateError
-from bayes_stream.job import launches, sources
+from bayes_stream.job import sources
 from bayes_stream.job.graph import write_results
 from bayes_stream.job.inference import infer_layout
 from bayes_stream.job.inputs import likely_names
-from bayes_stream.job.launches import Launch
 from bayes_stream.job.plan import Plan, make_plan, offsets_learnt
-from bayes_stream.job.topics import Topic, is_topic
-from bayes_stream.learner.origins import carried_over, require_same
-from bayes_stream.learner.parsing import Layout
-from bayes_stream.learner.shard import Recipe, shard_of
+from bayes_stream.job.settings import SettingsError
+from bayes_stream.job.topics import Topic, is_topic, topics_in
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.origins import require_same
+from bayes_stream.learner.shard import shard_of
 
 _FLINK_DEFAULTS = {
     "checkpointing_interval": 10_000,  # Flink makes none unless told to
@@ -36,6 +36,13 @@ _FLINK_DEFAULTS = {
     "max_bundle_size": 10_000,
     "max_parallelism": 128,  # a savepoint restores only under the same
 }
+
+
+class _InColumns(PredictAndLearn):
+    """Our sinks take columns, and Beam would make rows even though no step reads them."""
+
+    def _predictions(self, columns: Any) -> Any:
+        return columns
 
 
 def _flags(arguments: Sequence[str]) -> dict[str, str]:
@@ -70,9 +77,11 @@ def submit(
     arguments: Sequence[str],
 ) -> Any:
     """Run the job with Beam's options `arguments`, and return the runner's result."""
+    if "runner" not in _flags(arguments):
+        raise SettingsError("name a runner, such as --runner=FlinkRunner")
     out = out if storage.is_remote(out) else os.path.abspath(out)
     folder = storage.join(out, FOLDER)
-    topics = [Topic.parse(name) for name in inputs if is_topic(name)]
+    topics = topics_in(inputs)
     paths = sources.matching_files([name for name in inputs if not is_topic(name)])
     earlier = _earlier_launch(out, _flags(arguments), topics, paths)
     old = earlier or Launch()
@@ -85,7 +94,7 @@ def submit(
         samples = (sources.chunks_of(path, job.input, wanted) for path in paths)
         inferred = infer_layout(job.fields, plan.model, samples, bool(topics or start_from))
         layout, offsets = inferred or _inherited_layout(plan), offsets_learnt(plan.start, topics)
-        _write_start(plan, plan.recipe(layout), folder)
+        _write_start(plan, layout, folder)
     recipe = plan.recipe(layout)
     names = sorted({*old.topics, *(topic.place for topic in topics)})
     launches.write(folder, Launch(recipe.settings, plan.to_store(layout), names, offsets))
@@ -96,7 +105,7 @@ def submit(
             sources.read_topic(pipeline, t, job.input, offsets.get(t.place, {})) for t in topics
         ]
         records = parts[0] if len(parts) == 1 else parts | beam.Flatten()
-        result = records | PredictAndLearn(
+        result = records | "PredictAndLearn" >> _InColumns(
             recipe.model.fresh(),  # what it has learnt is in the folder, not in the graph
             **msgspec.structs.asdict(layout),
             top=job.top,
@@ -112,9 +121,8 @@ def submit(
 
 def _inherited_layout(plan: Plan) -> Layout:
     """A topic cannot be sampled from here, but the job that we start from may have been."""
-    manifest = plan.start.manifest if plan.start else None
-    if manifest and manifest.job["layout"] and plan.job.fields == Layout():
-        return msgspec.convert(manifest.job["layout"], Layout)
+    if plan.start and plan.start.job.get("layout") and plan.job.fields == Layout():
+        return msgspec.convert(plan.start.job["layout"], Layout)
     return plan.job.fields
 
 
@@ -135,8 +143,10 @@ def _earlier_launch(
         if savepoint:
             _check_savepoint(savepoint, folder, flags)
         return launch
-    if launch is None or not storage.files_in(storage.join(out, "reports")):
-        for file in shard_files(folder) if launch else ():  # it never got as far as a record
+    if launch is None:
+        return None
+    if not storage.files_in(storage.join(out, "reports")):
+        for file in shard_files(folder):  # it never got as far as a record
             storage.delete(storage.join(folder, file.name))
         return None
     if paths or any(topic.scheme == "kafka" for topic in topics):
@@ -170,17 +180,14 @@ def _check_savepoint(savepoint: str, folder: str, flags: Mapping[str, str]) -> N
         )
 
 
-def _write_start(plan: Plan, recipe: Recipe, folder: str) -> None:
+def _write_start(plan: Plan, layout: Layout, folder: str) -> None:
     """Put the state to start from where the workers look: as if earlier launches had left it."""
     shards, by_file = plan.job.shards, defaultdict(list)
-    entries = carried_over(plan.start, plan.recipe()) if plan.start else []
-    for entry in entries or ([Entry("", "seed", recipe.seed)] if recipe.seed else []):
-        shared = entry.kind == "seed" or shards == 1
-        file = (
-            ShardFile(0, True, 0, 1)
-            if shared
-            else ShardFile(1, True, shard_of(entry.key, shards), shards)
-        )
-        by_file[file].append(entry)
+    for entry in plan.first_entries(layout):
+        if entry.kind == "seed" or shards == 1:
+            by_file[ShardFile(0, True, 0, 1)].append(entry)
+        else:
+            by_file[ShardFile(1, True, shard_of(entry.key, shards), shards)].append(entry)
+    settings = plan.recipe(layout).settings
     for file, own in by_file.items():
-        write_checkpoint(Checkpoint(file, recipe.settings, own), folder)
+        write_checkpoint(Checkpoint(file, settings, own), folder)

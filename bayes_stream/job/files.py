@@ -5,8 +5,7 @@ import logging
 import os
 import re
 import time
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +19,7 @@ from bayes_stream.formats.readers import (
     format_of,
     open_reader,
 )
-from bayes_stream.formats.records import Chunk, InputError
+from bayes_stream.formats.records import Chunk, InputError, blaming
 
 SETTLED = 10.0  # seconds; a followed file left alone so long is taken to end where it does
 _MOST_OPEN, _MOST_GONE = 64, 100
@@ -41,21 +40,17 @@ class _State(msgspec.Struct):
     gone: list[tuple[str, _Known]] = []  # may turn up under another name
 
 
-@contextmanager
-def blaming(name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # decoders raise whatever the stray bytes lead to
-        hint = "; is --encoding right?" if isinstance(error, UnicodeError) else ""
-        raise InputError(f"cannot read {name}: {error or repr(error)}{hint}") from error
-
-
 def _signature(status: os.stat_result) -> tuple[int, int]:
     return status.st_size, status.st_mtime_ns
 
 
-def _in_natural_order(paths: Iterator[str]) -> list[str]:
+def in_natural_order(paths: Iterable[str]) -> list[str]:
     return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
+
+
+def is_finished(path: str) -> bool:
+    """Whether its name is not that of a hidden file, or of one that is being written."""
+    return not _UNFINISHED.search(os.path.basename(path))
 
 
 class _Open:
@@ -63,7 +58,8 @@ class _Open:
         self.file = open(path, "rb", buffering=0)  # noqa: SIM115
         self.reader = open_reader(path, self.file, reading, wanted)
         self.status = os.fstat(self.file.fileno())
-        self._grows = type(self.reader) is TextReader and Path(path).suffix not in COMPRESSIONS
+        compressed = Path(path).suffix.lower() in COMPRESSIONS
+        self._grows = type(self.reader) is TextReader and not compressed
         self.witness()
 
     def _last_read(self) -> bytes:
@@ -92,29 +88,25 @@ class Files:
         out: str | None = None,
         stored: Any = None,
     ) -> None:
-        self._patterns, self._reading, self._wanted, self._follow = (
-            patterns,
-            reading,
-            wanted,
-            follow,
-        )
+        self._patterns, self._follow = patterns, follow
+        self._reading, self._wanted = reading, wanted
         self._out = out and os.path.join(os.path.realpath(out), "")
         self._state = msgspec.convert(stored or {}, _State)
         self._open: dict[str, _Open] = {}
         self._unreadable: dict[str, tuple[int, int]] = {}
         self._queue: list[str] = []
         self.bytes_read = 0
-        for pattern in patterns if not follow else ():
-            if not self._expand(pattern):
+        for pattern in patterns:
+            if not (follow or self._expand(pattern)):
                 raise InputError(f"there is no input file at {pattern}")
 
     def _expand(self, pattern: str) -> list[str]:
         paths = []
         named = os.path.exists(pattern)
-        for match in [pattern] if named else _in_natural_order(glob.iglob(pattern, recursive=True)):
+        for match in [pattern] if named else in_natural_order(glob.iglob(pattern, recursive=True)):
             if os.path.isdir(match):
                 inside = glob.iglob(os.path.join(glob.escape(match), "**"), recursive=True)
-                paths += [path for path in _in_natural_order(inside) if self._is_input(path, True)]
+                paths += [path for path in in_natural_order(inside) if self._is_input(path, True)]
             elif named or self._is_input(match, False):
                 paths.append(match)
         # A link to a file may be pointed elsewhere, so only links to folders are followed here.
@@ -124,8 +116,7 @@ class Files:
         ]
 
     def _is_input(self, path: str, needs_suffix: bool) -> bool:
-        name = os.path.basename(path)
-        if _UNFINISHED.search(name) or (needs_suffix and not format_of(name)):
+        if not is_finished(path) or (needs_suffix and not format_of(path)):
             return False
         ours = self._out and os.path.realpath(path).startswith(self._out)
         return os.path.isfile(path) and not ours
@@ -146,10 +137,8 @@ class Files:
     def _from_start(self, path: str) -> Iterator[Chunk]:
         try:
             with blaming(path), open(path, "rb") as file:
-                reader, final = (
-                    open_reader(path, file, self._reading, self._wanted),
-                    self._is_final(path),
-                )
+                reader = open_reader(path, file, self._reading, self._wanted)
+                final = self._is_final(path)
                 while chunk := reader.read(1000, final):
                     yield chunk
         except InputError:

@@ -11,7 +11,7 @@ from bayes_stream.formats.readers import SAMPLE
 from bayes_stream.formats.records import Chunk, fold
 from bayes_stream.formats.values import Conventions, to_number
 from bayes_stream.job.settings import SettingsError
-from bayes_stream.learner.parsing import ROLES, FieldType, Layout
+from bayes_stream.learner.layout import ROLES, FieldType, Layout
 from bayes_stream.models.numeric import StudentRegressor
 from bayes_stream.models.stored import Model
 from bayes_stream.models.variants import CategoricalNB, GaussianNB
@@ -81,9 +81,8 @@ def _type_of(cells: list[_Cell]) -> FieldType:
         return "number"
     distinct = set(texts)
     wordy = sum(len(text.split()) for text in distinct) >= _WORDS_IN_TEXT * len(distinct)
-    long = sum(len(text.encode(errors="replace")) for text in distinct) >= _LENGTH_OF_TEXT * len(
-        distinct
-    )
+    size = sum(len(text.encode(errors="replace")) for text in distinct)
+    long = size >= _LENGTH_OF_TEXT * len(distinct)
     return "text" if distinct and (wordy or long) else "category"
 
 

@@ -9,8 +9,8 @@ from bayes_stream.formats.readers import SAMPLE, Reading
 from bayes_stream.formats.records import Chunk, InputError, fold
 from bayes_stream.job.files import Files
 from bayes_stream.job.pipes import Stream
-from bayes_stream.job.topics import Kafka, Topic, is_topic
-from bayes_stream.learner.parsing import ROLES, Layout
+from bayes_stream.job.topics import Kafka, is_topic, topics_in
+from bayes_stream.learner.layout import ROLES, Layout
 
 _FILES = "files"
 
@@ -49,7 +49,7 @@ class Inputs:
         self._files = Files(patterns, reading, wanted, follow, out, self._positions.get(_FILES))
         self._streams = [Stream(name, reading, wanted) for name in names if _is_stream(name)]
         self._topics: dict[str, Kafka] = {}
-        for topic in (Topic.parse(name) for name in names if is_topic(name)):
+        for topic in topics_in(names):
             if topic.scheme != "kafka":
                 raise InputError(
                     f"{topic.url} needs a runner, such as `-- --runner=DataflowRunner`"

@@ -13,7 +13,6 @@ import msgspec
 
 from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
-from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.manifest import Manifest
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
@@ -22,11 +21,12 @@ from bayes_stream.job.folder import Folder
 from bayes_stream.job.inputs import bytes_in_files
 from bayes_stream.job.plan import make_plan, offsets_learnt
 from bayes_stream.job.slices import Slice, Slicer
-from bayes_stream.job.topics import Topic, is_topic
+from bayes_stream.job.topics import Topic, topics_in
 from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
-from bayes_stream.learner.origins import carried_over, entries_in
-from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.origins import entries_in
+from bayes_stream.learner.parsing import Parser
 from bayes_stream.learner.shard import FOLD_AT, Block, Shard
 
 if TYPE_CHECKING:
@@ -71,6 +71,7 @@ class LocalJob:
         publish: str | None = None,
     ) -> None:
         self._publish = Topic.parse(publish) if publish else None
+        self._inherits = bool(start_from)
         self._folder = Folder(out)
         try:
             # Until a record has been accepted, a run may put right how the input is read.
@@ -127,7 +128,7 @@ class LocalJob:
                     stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
                 looked_at = time.process_time()
         self.progress.layout = self._layout
-        self.progress.has_hypotheses = hasattr(self._plan.model, "hypothesis_names")
+        self.progress.has_hypotheses = bool(self._plan.model.hypothesis_names)
         return self.progress
 
     def _release(self, last: bool, follow: bool, quiet: float) -> int | None:
@@ -143,7 +144,7 @@ class LocalJob:
     def _slices(
         self, names: Sequence[str], follow: bool
     ) -> AbstractContextManager[Iterator[Slice]]:
-        plan, topics = self._plan, [Topic.parse(name) for name in names if is_topic(name)]
+        plan, topics = self._plan, topics_in(names)
         slicer = Slicer(
             names=names,
             follow=follow,
@@ -152,7 +153,7 @@ class LocalJob:
             job=plan.job,
             model=plan.model.description(),
             layout=self._layout,
-            trained=bool(plan.start or self._resuming or plan.model.labels_learnt),
+            trained=self._inherits or self._resuming,
         )
         if not follow and bytes_in_files(names) >= WORTH_A_PROCESS:
             return ahead(slicer.slices)
@@ -165,15 +166,12 @@ class LocalJob:
 
     def _begin(self) -> None:
         """Commit the state that the job starts from."""
-        entries = []
+        entries = self._plan.first_entries(self._layout)
         if self._plan.start:
-            entries = carried_over(self._plan.start, self._plan.recipe())
             shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
             reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
             staged = self._folder.staging / "reports/inherited.avro"
             storage.write(str(staged), container.header, container.encode(reports))
-        elif seed := self._recipe.seed:
-            entries = [Entry("", "seed", seed)]
         self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
         self._base = self._folder.manifest
 
@@ -207,9 +205,8 @@ class LocalJob:
 
     def _note_positions(self, piece: Slice) -> None:
         """So that the next run need not read a finished file again to know it."""
-        if self._base.log and msgspec.json.encode(piece.positions) != msgspec.json.encode(
-            self._base.positions
-        ):
+        now, stored = map(msgspec.json.encode, (piece.positions, self._base.positions))
+        if self._base.log and now != stored:
             self._folder.commit(self._manifest(positions=piece.positions), [], whole=False)
 
     def drop(self, key: str, label: str | None = None) -> None:

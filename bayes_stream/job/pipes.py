@@ -8,8 +8,7 @@ from collections.abc import Collection
 from typing import Any, cast
 
 from bayes_stream.formats.readers import Reading, TextReader, open_reader
-from bayes_stream.formats.records import Chunk
-from bayes_stream.job.files import blaming
+from bayes_stream.formats.records import Chunk, blaming
 
 
 class _Pipe:

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bayes_stream.formats import storage
+from bayes_stream.formats import launches, storage
+from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
-from bayes_stream.job import launches
-from bayes_stream.job.settings import Job, job_from, merged, model_from, with_types
+from bayes_stream.job.settings import Job, job_from, merged, model_from
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.origins import require_same
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout, with_types
+from bayes_stream.learner.origins import carried_over, require_same
 from bayes_stream.learner.shard import Recipe
 from bayes_stream.models.stored import Model, build, load_model
 
@@ -24,6 +24,13 @@ class Plan(NamedTuple):
 
     def recipe(self, layout: Layout | None = None) -> Recipe:
         return Recipe(with_types(self.model, layout), self.job.stream, self.job.cache_bytes)
+
+    def first_entries(self, layout: Layout | None) -> list[Entry]:
+        """The state that a new job starts from."""
+        if self.start:
+            return carried_over(self.start, self.recipe())
+        seed = self.recipe(layout).seed
+        return [Entry("", "seed", seed)] if seed else []
 
     def to_store(self, layout: Layout | None) -> dict[str, Any]:
         """The settings that a later run on the same folder need not repeat."""

@@ -4,14 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-import msgspec
-
 from bayes_stream.formats.records import from_json
-from bayes_stream.formats.saved import Saved
-from bayes_stream.job import launches
 from bayes_stream.job.inputs import Inputs
 from bayes_stream.job.settings import job_from, merged
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.serving import Served
 
 _AT_ONCE = 10_000
@@ -37,10 +33,10 @@ def predictions(
     allow_imports: bool,
 ) -> Iterator[list[dict[str, Any]]]:
     """In input order, some rows at a time. A record that will not do gives its place and why."""
-    saved = Saved(folder).required()
-    stored = (saved.manifest or launches.read(saved.folder) or launches.Launch()).job
-    served = Served(folder, allow_imports, msgspec.convert(stored.get("layout"), Layout | None))
-    job = job_from(merged({"top": stored.get("top", 10)}, {"top": top, "input": reading}))
+    served = Served(folder, allow_imports)
+    told = {"decimal": served.conventions.decimal, "day_first": served.conventions.day_first}
+    stored = {"top": served.job.get("top"), "input": told}
+    job = job_from(merged(merged({}, stored), {"top": top, "input": reading}))
     if said:
         yield served.predict([_said(text, served.layout) for text in said], key, job.top, explain)
     if said and not names:

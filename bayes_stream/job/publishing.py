@@ -6,6 +6,7 @@ from typing import Any
 
 import apache_beam as beam
 
+from bayes_stream.beam.sinks import in_columns
 from bayes_stream.formats.avro import to_json
 from bayes_stream.formats.columns import Predictions
 from bayes_stream.job.topics import Topic, kafka_library
@@ -59,7 +60,7 @@ class Publish(beam.PTransform):
         self._topic = topic
 
     def expand(self, predictions: Any) -> Any:
-        columns, topic = getattr(predictions, "in_columns", predictions), self._topic
+        columns, topic = in_columns(predictions), self._topic
         if topic.scheme == "kafka":
             return columns | beam.ParDo(_ToKafka(topic))
         messages = columns | beam.FlatMap(_as_json).with_output_types(bytes)

@@ -45,13 +45,9 @@ def status(
     folder: str, key: str | None = None, keywords: int = _KEYS_WITH_KEYWORDS
 ) -> list[dict[str, Any]]:
     """Each key's last report, busiest first; the first few with their classes' keywords."""
-    latest = reports.latest(folder)
-    if not latest and not storage.exists(storage.join(folder, "checkpoint")):
+    if not any(storage.exists(storage.join(folder, name)) for name in ("reports", "checkpoint")):
         raise InputError(f"{folder} is not a job's folder: it has no reports")
-    found = [report for name, report in latest.items() if report["events"] and key in (None, name)]
-    if key is not None and not found:
-        raise InputError(f"there is no key {key!r}, only {list(latest)[:10]}")
-    found.sort(key=lambda report: (-report["records"], report["key"]))
+    found = reports.busiest(folder, key)
     if wanted := [report for report in found[:keywords] if not report["posterior"]]:
         _add_from_models(folder, wanted)
     return found

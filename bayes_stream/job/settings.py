@@ -14,7 +14,9 @@ import bayes_stream
 from bayes_stream.formats.readers import Reading
 from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.output import TOP
+from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
 from bayes_stream.models import hypotheses
 from bayes_stream.models.stored import Model
 
@@ -54,10 +56,10 @@ class Job(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     fields: Layout = Layout()
     stream: Policy = Policy()
     input: Reading = Reading()
-    top: Annotated[int, msgspec.Meta(ge=0)] = 10
+    top: Annotated[int, msgspec.Meta(ge=0)] = TOP
     slice: _Positive = 200_000  # records between a local job's commits, at most
-    shards: _Positive = 128  # on a cluster
-    checkpoint_every: Annotated[float, msgspec.Meta(ge=0)] = 300.0
+    shards: _Positive = CLUSTER_SHARDS  # on a cluster
+    checkpoint_every: Annotated[float, msgspec.Meta(ge=0)] = CHECKPOINT_EVERY
     cache_bytes: _Positive = DEFAULT_CACHE_BYTES
     allow_imports: bool = False
 
@@ -144,15 +146,3 @@ def _made(kind: Any, settings: Mapping[str, Any], what: str) -> Any:
         return kind(**settings)
     except (TypeError, ValueError, AttributeError) as error:
         raise SettingsError(f"bad setting for {what}: {error}") from None
-
-
-def with_types(model: Model, layout: Layout | None) -> Model:
-    """The model, told the types of the job's fields if it takes several."""
-    types = {name: kind for name, kind in (layout.types if layout else {}).items() if kind != "any"}
-    if not types or "types" not in model.settings():
-        return model
-    typed = type(model)(
-        **model.settings() | {"types": {**(model.settings()["types"] or {}), **types}}
-    )
-    typed.restore(model.export())
-    return typed

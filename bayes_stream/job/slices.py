@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 
 from bayes_stream.job.inference import infer_layout
 from bayes_stream.job.inputs import Inputs
-from bayes_stream.job.settings import Job, with_types
-from bayes_stream.learner.parsing import Layout, Parser
+from bayes_stream.job.settings import Job
+from bayes_stream.learner.layout import Layout, with_types
+from bayes_stream.learner.parsing import Parser
 from bayes_stream.models.stored import build
 
 _FIRST_BYTES, _MOST_BYTES = 6 << 20, 32 << 20  # few at first, so that learning starts soon
@@ -44,22 +45,26 @@ class Slicer:
     def slices(self) -> Generator[Slice, None, None]:
         """Empty ones while a live input has nothing new."""
         job, layout, size = self.job, self.layout, _FIRST_BYTES
-        model, parser = build(self.model, allow_imports=True), None
+        model = build(self.model, allow_imports=True)
+        parser = Parser(layout or job.fields, with_types(model, layout))
         inputs = Inputs(self.names, job.input, job.fields, self.follow, self.out, self.positions)
         with closing(inputs):
             while True:
                 if not layout:
-                    lenient = self.follow or self.trained
-                    layout, parser = (
-                        infer_layout(job.fields, model, inputs.samples(), lenient),
-                        None,
-                    )
-                parser = parser or Parser(layout or job.fields, with_types(model, layout))
+                    samples, lenient = inputs.samples(), self.follow or self.trained
+                    layout = infer_layout(job.fields, model, samples, lenient)
+                    parser = Parser(layout or job.fields, with_types(model, layout))
                 full = self._fill(parser, inputs, size)
-                last, count = not full and not inputs.is_live, parser.count
-                counts = count, count - parser.rejected
+                last = not full and not inputs.is_live
                 yield Slice(
-                    parser.take(), *counts, inputs.positions, layout, inputs.share, full, last
+                    records=parser.count,
+                    accepted=parser.count - parser.rejected,
+                    batches=parser.take(),
+                    positions=inputs.positions,
+                    layout=layout,
+                    share=inputs.share,
+                    full=full,
+                    last=last,
                 )
                 if last:
                     return

@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
@@ -10,11 +9,12 @@ from apache_beam.io import kafka
 from apache_beam.io.filesystems import FileSystems
 
 from bayes_stream.beam.packing import Placed
+from bayes_stream.beam.sinks import runs_on_flink
 from bayes_stream.formats import storage
 from bayes_stream.formats.readers import SAMPLE, Reading, format_of, open_reader
-from bayes_stream.formats.records import Chunk, InputError, from_message
+from bayes_stream.formats.records import Chunk, InputError, blaming, from_message
 from bayes_stream.formats.values import Conventions
-from bayes_stream.job.files import blaming
+from bayes_stream.job.files import in_natural_order, is_finished
 from bayes_stream.job.topics import Topic, value_schema
 
 
@@ -23,11 +23,13 @@ def matching_files(patterns: Sequence[str]) -> list[str]:
     for pattern in patterns:
         pattern = pattern if storage.is_remote(pattern) else os.path.abspath(pattern)
         found = [file.path for file in FileSystems.match([pattern])[0].metadata_list]
-        found = [path for path in found if storage.is_file(path)]
-        found = found or [path for path in storage.files_in(pattern, "") if format_of(path)]
+        found = [p for p in found if storage.is_file(p) and (p == pattern or is_finished(p))]
+        found = found or [
+            p for p in storage.files_in(pattern, "") if format_of(p) and is_finished(p)
+        ]
         if not found:
             raise InputError(f"there is no input file at {pattern}")
-        paths += sorted(found)
+        paths += in_natural_order(found)
     return list(dict.fromkeys(paths))
 
 
@@ -40,7 +42,7 @@ def chunks_of(path: str, reading: Reading, wanted: set[str]) -> Iterator[Chunk]:
 
 def _records_of(path: str, reading: Reading, wanted: set[str]) -> Iterator[Placed]:
     for chunk in chunks_of(path, reading, wanted):
-        for record, place, raw in zip(chunk.records, chunk.places, chunk.raws or repeat(None)):
+        for record, place, raw in chunk.placed():
             yield Placed(record, chunk.source, place, raw, chunk.conventions)
 
 
@@ -51,11 +53,8 @@ def read_files(pipeline: Any, paths: list[str], reading: Reading, wanted: set[st
 
 class _Decode(beam.DoFn):
     def __init__(self, topic: Topic, reading: Reading, learnt: Mapping[str, int]) -> None:
-        self._url, self._schema, self._prefix = (
-            topic.url,
-            value_schema(reading),
-            reading.avro_prefix,
-        )
+        self._url, self._schema = topic.url, value_schema(reading)
+        self._prefix = reading.avro_prefix
         self._conventions = Conventions(reading.decimal, reading.day_first)
         self._learnt = {int(partition): offset for partition, offset in learnt.items()}
 
@@ -65,11 +64,8 @@ class _Decode(beam.DoFn):
         elif message.offset < self._learnt.get(message.partition, 0):
             return []
         else:
-            value, source, offset = (
-                message.value,
-                f"{self._url}/{message.partition}",
-                message.offset,
-            )
+            value, offset = message.value, message.offset
+            source = f"{self._url}/{message.partition}"
         record = from_message(value, self._schema, self._prefix)
         return [Placed(record, source, offset, None, self._conventions)]
 
@@ -86,8 +82,7 @@ def read_topic(pipeline: Any, topic: Topic, reading: Reading, learnt: Mapping[st
         )
     else:
         # On Flink the newer kind of read can emit nothing (apache/beam#20979).
-        on_flink = "Flink" in type(pipeline.runner).__name__
-        flags = ["--experiments=use_deprecated_read"] if on_flink else None
+        flags = ["--experiments=use_deprecated_read"] if runs_on_flink(pipeline) else None
         read = kafka.ReadFromKafka(
             {"auto.offset.reset": "earliest", "isolation.level": "read_committed"}
             | topic.client_settings,

@@ -2,7 +2,8 @@
 
 import json
 import time
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -50,6 +51,14 @@ class Topic(NamedTuple):
 
 def is_topic(name: str) -> bool:
     return name.startswith(("kafka://", "pubsub://"))
+
+
+def topics_in(names: Sequence[str]) -> list[Topic]:
+    topics = [Topic.parse(name) for name in names if is_topic(name)]
+    for place, count in Counter(topic.place for topic in topics).items():
+        if count > 1:
+            raise InputError(f"{place} is named twice, and a job tells topics apart by name alone")
+    return topics
 
 
 def value_schema(reading: Reading) -> Any:

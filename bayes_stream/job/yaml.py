@@ -68,7 +68,7 @@ class PredictAndLearn(beam.PTransform):
         self._learn = transforms.PredictAndLearn(built, policy=rules, **options)
         self._schemas = {
             "predictions": schemas.prediction(
-                built.classifies, hasattr(built, "hypothesis_names"), False
+                built.classifies, bool(built.hypothesis_names), False
             ),
             "reports": schemas.REPORT,
             "rejected": schemas.REJECTED,

@@ -5,7 +5,7 @@ from typing import Any
 
 from bayes_stream.features.fields import spelling
 from bayes_stream.formats.records import fold
-from bayes_stream.learner.parsing import RefusalError
+from bayes_stream.learner.events import RefusalError
 from bayes_stream.models.stored import Model
 from bayes_stream.models.table import MAX_CLASSES
 

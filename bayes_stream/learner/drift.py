@@ -1,5 +1,6 @@
 """Noticing that a stream has changed, with labels and without."""
 
+import heapq
 import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -26,8 +27,8 @@ class Change(NamedTuple):
 
 
 def _most_moved(moves: dict[Any, float]) -> dict[Any, float]:
-    ranked = sorted(moves.items(), key=lambda item: (-abs(item[1]), item[0]))
-    return {name: move for name, move in ranked[:_MOST_MOVED] if move}
+    ranked = heapq.nsmallest(_MOST_MOVED, moves.items(), lambda item: (-abs(item[1]), item[0]))
+    return {name: move for name, move in ranked if move}
 
 
 def _share_moves(before: Counter[Any], old: int, after: Counter[Any], new: int) -> dict[Any, float]:
@@ -133,9 +134,8 @@ class ShiftWatch:
             ("unseen_words", 2, self._LEAST_UNSEEN_RISE),
         ):
             move = now[column] - was[column]
-            if move / least > 1 and move**2 > self._SIGMAS**2 * window[:, column].var() / len(
-                window
-            ):
+            noise = window[:, column].std() / math.sqrt(len(window))
+            if move / least > 1 and abs(move) > self._SIGMAS * noise:
                 found.append((signal, was[column], now[column]))
         for signal, before, after in found:
             classes = _most_moved(dict(enumerate(moves.tolist())))

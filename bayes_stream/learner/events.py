@@ -43,6 +43,14 @@ class RetireClass(msgspec.Struct, frozen=True):
     label: Any
 
 
+class RefusalError(ValueError):
+    """One event will not do, and goes to `rejected` under this code."""
+
+    def __init__(self, code: str, reason: str) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How each key treats its stream. Times are in seconds of event time; limits are per key."""
 

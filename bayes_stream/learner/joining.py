@@ -13,8 +13,15 @@ from msgspec.structs import astuple
 from bayes_stream.compiled import Array
 from bayes_stream.formats.records import fold
 from bayes_stream.learner.classes import Classes
-from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros, size_of
-from bayes_stream.learner.parsing import RefusalError
+from bayes_stream.learner.events import (
+    FOREVER,
+    Event,
+    Policy,
+    RefusalError,
+    full_place,
+    micros,
+    size_of,
+)
 
 NO_LABEL = math.nan
 

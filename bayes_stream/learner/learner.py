@@ -110,8 +110,9 @@ class Learner:
                 if times and (self.clock is None or max(times) > self.clock):
                     self.clock = max(times)
                 self._advance(self._orderer.order(events, batch.source))
-            for event in events if action != RECORD else ():
-                self._obey(event)
+            else:
+                for event in events:
+                    self._obey(event)
             self._unreported |= action != RECORD or bool(len(self._orderer))
         out.rejected += self._rejects.collect()
         self._out = _NOWHERE
@@ -165,16 +166,18 @@ class Learner:
     def _advance(self, events: list[Event]) -> None:
         compiled = isinstance(self.model, NaiveBayes)
         each: Any = overlapped if compiled and len(events) >= _WORTH_A_THREAD else map
+        refused: list[tuple[Event, str]] = []
         for turn in each(self._forecast, self._joined(events)):
             for steps, forecasts in turn.forecasts:
                 self._score(steps, forecasts)
                 self._write(steps, forecasts)
-            for event, reason in turn.refused:
-                self._rejects.add(event, "bad_value", reason)
+            refused += turn.refused
             self._unreported = True
             if turn.figures:
-                turn.figures["rejects"] += Counter(bad_value=len(turn.refused))
+                turn.figures["rejects"] += Counter(bad_value=len(refused))
                 self._out.reports.append(self._report(turn.figures) | {"scheduled": True})
+        for event, reason in refused:
+            self._rejects.add(event, "bad_value", reason)
 
     def _joined(self, events: list[Event]) -> Iterator[_Turn]:
         start = 0
@@ -187,31 +190,33 @@ class Learner:
             yield _Turn(Steps.of(steps) if steps else None, figures)
 
     def _forecast(self, turn: _Turn) -> _Turn:
-        try:
-            turn.forecasts = [self._step_model(turn.steps)] if turn.steps else []
-        except ValueError:
-            # Parsing cannot foresee every refusal: a user's function may fail on a late label.
-            for step in turn.steps.singly() if turn.steps else ():
-                try:
-                    turn.forecasts.append(self._step_model(step))
-                except ValueError as error:
-                    turn.refused.append((step.events[0], str(error)))
+        if turn.steps:
+            self._take_steps(turn.steps, turn)
         turn.figures = turn.figures and self._with_model_figures(turn.figures)
         return turn
 
-    def _step_model(self, steps: Steps) -> tuple[Steps, Forecasts]:
+    def _take_steps(self, steps: Steps, turn: _Turn) -> None:
         weights = steps.weights.tolist()
         if self.classes:
             values = self.classes.values
             ys = [values[label] if weight else None for label, weight in zip(steps.labels, weights)]
         else:
             ys = [label if weight else None for label, weight in zip(steps.labels, weights)]
-        return steps, self.model.step_many([event.x for event in steps.events], ys, weights)
+        try:
+            forecasts = self.model.step_many([event.x for event in steps.events], ys, weights)
+            turn.forecasts.append((steps, forecasts))
+        except ValueError as error:
+            # Parsing cannot foresee every refusal: a user's function may fail on a late label.
+            if len(ys) == 1:
+                turn.refused.append((steps.events[0], str(error)))
+            else:
+                for step in steps.singly():
+                    self._take_steps(step, turn)
 
     def _score(self, steps: Steps, forecasts: Forecasts) -> None:
         labels = np.fromiter(steps.labels, float)
         verdicts = self.scores.verdicts(forecasts.values, labels, steps.weights)
-        for index, held in enumerate(steps.held) if any(steps.held) else ():
+        for index, held in compress(enumerate(steps.held), steps.held):
             if held and steps.predicted[index]:
                 forecast = forecasts.values[index]
                 held.forecast = self.scores.keep(verdicts[index], forecast, steps.widths[index])

@@ -15,6 +15,7 @@ from bayes_stream.learner.events import Event, full_place
 from bayes_stream.models.numeric import MEAN, STDDEV
 from bayes_stream.models.stored import Forecasts, Model
 
+TOP = 10  # classes in a prediction, by default
 _BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | dict.fromkeys(
     schemas.COUNTERS + schemas.LEVELS, 0
 )
@@ -24,7 +25,7 @@ _BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | di
 class Output:
     """What learners have produced. `top` is how many classes a prediction lists; 0 is all."""
 
-    top: int = 10
+    top: int = TOP
     brief: bool = False  # whether unscheduled reports leave out their classes
     predictions: list[Predictions] = field(default_factory=list)
     reports: list[dict[str, Any]] = field(default_factory=list)
@@ -47,8 +48,8 @@ def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
 
 def model_figures(model: Any) -> dict[str, Any]:
     """The fields of a report that only some kinds of model have."""
-    figures = {"evicted_words": getattr(model, "evicted_words", 0)}
-    if names := getattr(model, "hypothesis_names", None):
+    figures = {"evicted_words": model.evicted_words}
+    if names := model.hypothesis_names:
         posterior = dict(zip(names, model.posterior.values()))
         figures |= {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
         if decision := getattr(model, "decision", None):
@@ -91,10 +92,8 @@ def forecast_columns(
     columns: dict[str, Column] = {}
     if model.classifies:
         chances = likeliest(names[: forecasts.values.shape[1]], forecasts.values[rows], top)
-        columns["prediction"], columns["confidence"] = (
-            first_names(chances),
-            chances.values[:, 0].copy(),
-        )
+        columns["prediction"] = first_names(chances)
+        columns["confidence"] = chances.values[:, 0].copy()
         columns["probabilities"] = chances
     else:
         mean, stddev = forecasts.values[rows, MEAN], forecasts.values[rows, STDDEV]
@@ -102,6 +101,6 @@ def forecast_columns(
         columns["mean"] = np.where((mean == 0) & np.isinf(stddev), np.nan, mean)
         columns["stddev"] = stddev
     if forecasts.posteriors is not None:
-        chances = likeliest(model.hypothesis_names, forecasts.posteriors[rows], 0)  # type: ignore
+        chances = likeliest(model.hypothesis_names, forecasts.posteriors[rows], 0)
         columns["leading"], columns["posterior"] = first_names(chances), chances
     return columns

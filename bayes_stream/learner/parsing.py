@@ -1,4 +1,4 @@
-"""Records to events: which field is which, and whether the values will do."""
+"""Records to events, or to rejections if their values will not do."""
 
 import difflib
 import functools
@@ -6,8 +6,7 @@ import logging
 from collections.abc import Callable, Mapping
 from datetime import date
 from decimal import Decimal
-from itertools import repeat
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 from uuid import UUID
 
 import msgspec
@@ -30,48 +29,20 @@ from bayes_stream.learner.events import (
     Batch,
     DropKey,
     Event,
+    RefusalError,
     RetireClass,
     encode_batches,
     size_of,
 )
+from bayes_stream.learner.layout import ROLES, Layout
 from bayes_stream.models.classifier import NaiveBayes
 from bayes_stream.models.stored import Model, checked_weight
 
-ROLES = ("text", "label", "key", "id", "time")
 NO_KEY = ""
 MAX_NAME = 1024  # characters in a key, an id or a class
 _MAX_SHAPES = 1000
 _NAMES = (str, int, float, np.generic, Decimal, date, UUID)
 _NO_CONVENTIONS = Conventions()
-
-FieldType = Literal["text", "category", "number", "any"]
-
-
-class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Which field of a record plays which part. Case and outer spaces in names do not matter.
-
-    A part left as None is played by the field of its own name, in those records that have one.
-    """
-
-    text: str | None = None
-    label: str | None = None
-    key: str | None = None
-    id: str | None = None
-    time: str | None = None
-    weight: str | None = None
-    features: list[str] | None = None  # if None: the text alone, or else every other field
-    types: dict[str, FieldType] = {}
-
-    @property
-    def parts(self) -> dict[str, str]:
-        """The fields that are named, by their part."""
-        return {role: name for role in (*ROLES, "weight") if (name := getattr(self, role))}
-
-
-class RefusalError(ValueError):
-    def __init__(self, code: str, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
 
 
 class _Shape(NamedTuple):
@@ -189,7 +160,7 @@ class Parser:
         return len(self._batches)
 
     def add_chunk(self, chunk: Chunk) -> None:
-        for record, place, raw in zip(chunk.records, chunk.places, chunk.raws or repeat(None)):
+        for record, place, raw in chunk.placed():
             self.add(record, chunk.source, place, raw, chunk.conventions)
 
     def take(self) -> dict[str, bytes]:
@@ -282,7 +253,10 @@ class Parser:
         else:
             wanted = [name for name in names if name not in roles.values() and name != ""]
         features: list[Any] = []
-        for name in dict.fromkeys(wanted):
+        typed = {fold(name): name for name in layout.types}
+        for name in dict.fromkeys(
+            n if n in layout.types else typed.get(fold(n), n) for n in wanted
+        ):
             if (found := find(name)) is not None:
                 kind = layout.types.get(name, "text" if found == roles["text"] else "any")
                 convert = _to_seconds if found == roles["time"] else _CONVERTERS[kind]

@@ -11,10 +11,11 @@ from bayes_stream.formats.columns import Predictions
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.values import Conventions
 from bayes_stream.learner.events import REJECT, Event
+from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.origins import entries_in, recipe_of
-from bayes_stream.learner.output import forecast_columns, record_columns
-from bayes_stream.learner.parsing import NO_KEY, Layout, Parser
+from bayes_stream.learner.output import TOP, forecast_columns, record_columns
+from bayes_stream.learner.parsing import NO_KEY, Parser
 from bayes_stream.learner.shard import Shard
 from bayes_stream.models.classifier import NaiveBayes
 from bayes_stream.models.stored import Model
@@ -26,7 +27,7 @@ _MOST_REASONS = 10
 class Served:
     """The models in a job's folder or checkpoint folder, by key.
 
-    Records are read as a local job read them, unless a `layout` is given.
+    Records are read as the job read them, unless a `layout` is given.
     """
 
     def __init__(
@@ -34,8 +35,10 @@ class Served:
     ) -> None:
         saved = Saved(str(path)).required()
         self._recipe, self._shard = recipe_of(saved, allow_imports), Shard(entries_in(saved))
-        stored = saved.manifest.job.get("layout") if saved.manifest else None
-        self.layout = layout or msgspec.convert(stored or {}, Layout)
+        self.job = saved.job
+        self.layout = layout or msgspec.convert(self.job.get("layout") or {}, Layout)
+        told = self.job.get("input", {})
+        self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
         self._parser = Parser(self.layout, self._recipe.model, learning=False)
         self._live: dict[str, Learner] = {}
 
@@ -70,7 +73,7 @@ class Served:
         self,
         records: Sequence[Any],
         key: str | None = None,
-        top: int = 10,
+        top: int = TOP,
         explain: bool = False,
         conventions: Conventions | None = None,
     ) -> list[dict[str, Any]]:
@@ -78,7 +81,7 @@ class Served:
         results: list[dict[str, Any]] = [{}] * len(records)
         by_key: dict[str, dict[int, Event]] = defaultdict(dict)
         for index, record in enumerate(records):
-            own, event = self._parser.parse(record, conventions or Conventions())
+            own, event = self._parser.parse(record, conventions or self.conventions)
             try:
                 if event.action == REJECT or event.x is None:
                     raise ValueError(event.x[1] if event.x else "the record has no features")

@@ -29,6 +29,8 @@ from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output, blank_report
 from bayes_stream.models.stored import Model
 
+CLUSTER_SHARDS = 128
+CHECKPOINT_EVERY = 300.0  # seconds between a busy shard's checkpoints on a cluster
 FOLD_AT = 2.0
 _SMALLEST_FOLD = 4096  # bytes of events; fewer are cheaper to replay than a snapshot is to write
 _ENTRY_OVERHEAD = 64
@@ -208,25 +210,19 @@ class Shard:
         if reborn and not learner.is_used:
             return
         learner.flush(out)
-        # A seed may differ in a later job, so a seeded key never depends on it to be replayed.
-        log = self.logs.get(key, [])
-        based = bool(log) and log[0].kind == "snapshot"
+        entry = Entry(key, "events", encoded, new_stamp(), learner.clock, learner.due)
         to_replay = self._replay_bytes.get(key, 0) + len(encoded)
-        limit = (
-            max(fold_at * len(log[0].data), _SMALLEST_FOLD)
-            if based
-            else 0
-            if self._seed(recipe)
-            else _SMALLEST_FOLD
-        )
-        stamp = new_stamp()
-        if reborn or to_replay > limit:
-            yield self._add(
-                Entry(key, "snapshot", learner.to_bytes(), stamp, learner.clock, learner.due)
-            )
-        else:
-            yield self._add(Entry(key, "events", encoded, stamp, learner.clock, learner.due))
-        CACHE.put(stamp, learner, learner.nbytes, recipe.cache_bytes)
+        if reborn or to_replay > self._most_to_replay(key, recipe, fold_at):
+            entry.kind, entry.data = "snapshot", learner.to_bytes()
+        yield self._add(entry)
+        CACHE.put(entry.stamp, learner, learner.nbytes, recipe.cache_bytes)
+
+    def _most_to_replay(self, key: str, recipe: Recipe, fold_at: float) -> float:
+        log = self.logs.get(key)
+        if log and log[0].kind == "snapshot":
+            return max(fold_at * len(log[0].data), _SMALLEST_FOLD)
+        # A seed may differ in a later job, so a seeded key never depends on it to be replayed.
+        return 0 if self._seed(recipe) else _SMALLEST_FOLD
 
     def _drop(self, key: str, out: Output) -> Entry:
         out.reports.append(blank_report(key, dropped=True))

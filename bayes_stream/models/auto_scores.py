@@ -26,7 +26,7 @@ from bayes_stream.models.table import (
     prefetch_run,
 )
 
-# The scores that do not depend on the record. The last three are also the rows of `habits`.
+# The scores that do not depend on the record. The first three are also the rows of `habits`.
 LATELY, JUST_NOW, BIAS, PRIOR = range(4)
 # The scores of a counted field: the multinomial likelihood, the class's share of each word, the
 # errors made on each word, and the part of the likelihood that is due to the class's size.
@@ -308,6 +308,7 @@ def predict_and_learn(
     table: Table,
     moments: Array,
     tuning: Tuning,
+    sheet: Array,
     bag: Bag,
     data: bytes,
     parts: Array,
@@ -316,7 +317,6 @@ def predict_and_learn(
     stop: int,
     prepared: int,
     posteriors: Array,
-    sheet: Array,
 ) -> int:
     """See `Evidence.run`. `sheet` has a column for each class and three rows more than scores."""
     scores, shapes, classes = sheet[:-3], sheet[-3:], sheet.shape[1]

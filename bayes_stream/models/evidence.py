@@ -17,6 +17,7 @@ from bayes_stream.models.table import IGNORE, MAX_SCALE, USE, WATCH, look_up
 # A record's end in parts; its class; its weight, which is 0 to predict only and negative to
 # unlearn; and, as output, the share of its words that were new.
 STEP = np.dtype([("end", "i8"), ("label", "i8"), ("weight", "f8"), ("unseen", "f8")])
+_WANTED = ["new_words", "new_cells", "new_bytes"]
 
 
 class Block(NamedTuple):
@@ -82,6 +83,7 @@ class Evidence(abc.ABC):
         if self._keep_up(int(self.table.tally["new_words"][0])):
             self._recounted()
             look_up(self.table, bag.features[:count])
+        self.table = upkeep.reserve(self.table, *self.table.tally[_WANTED][0].tolist())
         self._reserve(count)
 
     def _keep_up(self, new_words: int) -> bool:
@@ -94,8 +96,8 @@ class Evidence(abc.ABC):
             upkeep.select_keywords(self.table, self.counting.keywords or 0)
         return rescaling or evicting or selecting
 
-    def _reserve(self, features: int) -> None:
-        self.table = upkeep.reserve(self.table, *self.table.tally[0].tolist()[3:6])
+    def _reserve(self, features: int) -> None:  # noqa: B027
+        """Make whatever room a subclass needs to learn so many features."""
 
     def _rescale(self, scale: float) -> None:
         self.moments[..., np.arange(3) != MEAN] /= scale

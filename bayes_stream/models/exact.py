@@ -38,10 +38,10 @@ class ExactEvidence(Evidence):
     def _kernel(
         self, bag: Bag, block: Block, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
+        model = self.rule, self.table, self.moments, self.presence
+        records = block.packed.data, block.packed.parts, block.steps
         return likelihoods.predict_and_learn(
-            *(self.rule, self.table, self.moments, self.presence),
-            *(bag, block.packed.data, block.packed.parts, block.steps),
-            *(start, stop, prepared, posteriors),
+            *model, bag, *records, start, stop, prepared, posteriors
         )
 
     def scores(self, features: Array, chosen: Sequence[slice]) -> Array:
@@ -59,7 +59,7 @@ class ExactEvidence(Evidence):
         self.rule = self.rule._replace(pseudo_totals=pseudo_totals, log_prior=log_prior)
         for index, name in enumerate(new_classes, len(log_prior) - len(new_classes)):
             self._add_pseudo_counts(name, index)
-        self._reserve_levels(0)
+        self._reserve(0)
 
     def _log_prior(self, name: Hashable) -> float:
         return math.log(self._class_prior[name]) if self._class_prior else 0.0
@@ -85,12 +85,8 @@ class ExactEvidence(Evidence):
             self.rule.pseudo_totals[index, label] = given.sum(dtype=float)
 
     def _reserve(self, features: int) -> None:
-        super()._reserve(features)
-        self._reserve_levels(features)
-
-    def _reserve_levels(self, levels: int) -> None:
         if self.rule.variant == BERNOULLI:
-            self.presence = presence.with_room(self.presence, len(self.rule.log_prior), levels)
+            self.presence = presence.with_room(self.presence, len(self.rule.log_prior), features)
 
     def _recounted(self) -> None:
         if self.rule.variant == BERNOULLI:

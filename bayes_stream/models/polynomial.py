@@ -99,7 +99,7 @@ def _choose(grid: Array, integrate: bool, posterior: Array) -> None:
 @inlined
 def _forecast(grid: Array, freedom: float, y: float, forecast: Array) -> None:
     weights, centres, spreads = grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD]
-    mean, between, density = centres[0], 0.0, 0.0
+    mean, between = centres[0], 0.0
     for at in range(len(weights)):
         mean += weights[at] * (centres[at] - centres[0])
     forecast[MEAN], forecast[STDDEV], forecast[LOG_DENSITY] = mean, math.inf, math.nan

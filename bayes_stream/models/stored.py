@@ -19,7 +19,7 @@ ABSENT = -1.0  # in a forecast, the probability of a class that the model does n
 class Forecasts(NamedTuple):
     """What a model said of each record before it learnt from it."""
 
-    values: Array  # a row of probabilities by class, or of a mean and a stddev
+    values: Array  # a row of probabilities by class, or of a mean, a stddev and a log density
     unseen: Array | None = None  # the share of the record's words that were new
     posteriors: Array | None = None  # a row of probabilities by hypothesis
 
@@ -135,6 +135,15 @@ class Model(Described, abc.ABC):
     def expected_classes(self) -> list[Any]:
         """Classes that its settings name, whether or not it has met them."""
         return []
+
+    @property
+    def hypothesis_names(self) -> list[str]:
+        """The columns of its forecasts' `posteriors`, if it weighs hypotheses."""
+        return []
+
+    @property
+    def evicted_words(self) -> int:
+        return 0
 
     @property
     def needs_features(self) -> bool:

@@ -47,10 +47,10 @@ class TunedEvidence(Evidence):
         self, bag: Bag, block: Block, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
         sheet = np.empty((self.tuning.blend.shape[1] + 3, len(self.table.class_weights)))
+        model = self.table, self.moments, self.tuning, sheet
+        records = block.packed.data, block.packed.parts, block.steps
         return auto_scores.predict_and_learn(
-            *(self.table, self.moments, self.tuning),
-            *(bag, block.packed.data, block.packed.parts, block.steps),
-            *(start, stop, prepared, posteriors, sheet),
+            *model, bag, *records, start, stop, prepared, posteriors
         )
 
     def take_alarm(self) -> int | None:

@@ -24,7 +24,7 @@ from bayes_stream.models.moments import MEAN, SCATTER, WEIGHT
 from bayes_stream.models.stored import require
 
 ClassPrior = Literal["learnt", "uniform"] | Mapping[Any, float]
-Decision = Literal["map", "ml"]
+DecisionRule = Literal["map", "ml"]
 Unseen = Literal["drop", "smooth"]
 ByClass = Mapping[Any, Mapping[Any, float]]
 
@@ -39,7 +39,7 @@ class ExactNB(NaiveBayes):
     _evidence: ExactEvidence
     alpha: float = 1.0
     class_prior: ClassPrior
-    decision: Decision
+    decision: DecisionRule
     var_smoothing: float = 0.0
     unseen: Unseen = "drop"
     pairs: bool = False
@@ -158,7 +158,7 @@ class _WordCounts(ExactNB):
         self,
         alpha: float = 1.0,
         class_prior: ClassPrior = "learnt",
-        decision: Decision = "map",
+        decision: DecisionRule = "map",
         pseudo_counts: ByClass | None = None,
         unseen: Unseen = "drop",
         half_life: float | None = None,
@@ -218,7 +218,7 @@ class ComplementNB(_WordCounts):
         self,
         alpha: float = 1.0,
         class_prior: ClassPrior = "uniform",
-        decision: Decision = "map",
+        decision: DecisionRule = "map",
         unseen: Unseen = "drop",
         half_life: float | None = None,
         pairs: bool = False,
@@ -227,8 +227,18 @@ class ComplementNB(_WordCounts):
         keywords: int | None = None,
         max_words: int = MAX_WORDS,
     ) -> None:
-        selection = pairs, stop_words, vocabulary, keywords, max_words
-        super().__init__(alpha, class_prior, decision, None, unseen, half_life, *selection)
+        super().__init__(
+            alpha,
+            class_prior,
+            decision,
+            unseen=unseen,
+            half_life=half_life,
+            pairs=pairs,
+            stop_words=stop_words,
+            vocabulary=vocabulary,
+            keywords=keywords,
+            max_words=max_words,
+        )
 
 
 def _by_field(given: Mapping[str, ByClass] | None, types: Mapping[str, str]) -> PseudoCounts:
@@ -249,7 +259,7 @@ class CategoricalNB(ExactNB):
         self,
         alpha: float = 1.0,
         class_prior: ClassPrior = "learnt",
-        decision: Decision = "map",
+        decision: DecisionRule = "map",
         pseudo_counts: Mapping[str, ByClass] | None = None,
         unseen: Unseen = "drop",
         half_life: float | None = None,
@@ -272,7 +282,7 @@ class GaussianNB(ExactNB):
         self,
         var_smoothing: float = 1e-9,
         class_prior: ClassPrior = "learnt",
-        decision: Decision = "map",
+        decision: DecisionRule = "map",
         half_life: float | None = None,
     ) -> None:
         self.var_smoothing, self.class_prior = var_smoothing, class_prior
@@ -296,7 +306,7 @@ class MixedNB(ExactNB):
         var_smoothing: float = 1e-9,
         types: Mapping[str, str] | None = None,
         class_prior: ClassPrior = "learnt",
-        decision: Decision = "map",
+        decision: DecisionRule = "map",
         pseudo_counts: Mapping[str, ByClass] | None = None,
         unseen: Unseen = "drop",
         half_life: float | None = None,

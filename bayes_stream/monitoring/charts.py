@@ -120,7 +120,9 @@ def confusion(axes: Any, matrix: Array, names: Sequence[str]) -> None:
     axes.set_xticks(range(len(shown)), labels, rotation=90, fontsize=9 if few else 6.5)
     axes.set_yticks(range(len(shown)), labels, fontsize=9 if few else 6.5)
     axes.set(xlabel="predicted", ylabel="label")
-    for (row, column), count in np.ndenumerate(counts) if few else ():
+    if not few:
+        return
+    for (row, column), count in np.ndenumerate(counts):
         colour = "white" if shares[row, column] > 0.4 else "black"
         axes.text(column, row, f"{count:,}", ha="center", va="center", color=colour)
 

@@ -7,6 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from bayes_stream.features.fields import spelling
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.scoring import ClassScores
 from bayes_stream.learner.serving import Served
@@ -57,7 +58,7 @@ def _section(learner: Learner, report: Report, history: list[Report]) -> dict[st
             (title, Markup(charts.svg(draw, size, *arguments)))  # Matplotlib escapes its text
             for title, draw, size, arguments in _charts(learner, history)
         ],
-        "keywords": {str(name): found for name, found in words.items()},
+        "keywords": {spelling(name): found for name, found in words.items()},
         "alarms": [event for event in drift if event["alarm"]][::-1][:_MOST_DRIFT],
     }
 
@@ -69,14 +70,11 @@ def _figure(value: float | None, form: str = ".3g") -> str:
 def render(folder: str, key: str | None = None, allow_imports: bool = False) -> str:
     """A page about one key, or the busiest few."""
     served = Served(folder, allow_imports)
-    latest = {name: report for name, report in reports.latest(folder).items() if report["events"]}
-    if key is not None and key not in latest:
-        raise ValueError(f"there is no key {key!r}, only {list(latest)[:10]}")
-    busiest = sorted(latest, key=lambda name: -latest[name]["records"])
-    shown = [key] if key is not None else busiest[:MOST_KEYS]
-    histories = reports.histories(folder, shown)
-    sections = [_section(served.learner(name), latest[name], histories[name]) for name in shown]
+    busiest = reports.busiest(folder, key)
+    shown = {report["key"]: report for report in busiest[:MOST_KEYS]}
+    histories = reports.histories(folder, list(shown))
+    sections = [_section(served.learner(name), shown[name], histories[name]) for name in shown]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = _figure
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(sections=sections, keys=len(latest))
+    return environment.from_string(template).render(sections=sections, keys=len(busiest))

@@ -68,6 +68,15 @@ def latest(folder: str) -> dict[str, Report]:
     return {key: report for key, report in found.items() if not report["dropped"]}
 
 
+def busiest(folder: str, key: str | None = None) -> list[Report]:
+    """The last report of each key that has had events, or of one; those with most records first."""
+    used = {name: report for name, report in latest(folder).items() if report["events"]}
+    if key is not None and key not in used:
+        raise ValueError(f"there is no key {key!r}, only {list(used)[:10]}")
+    found = used.values() if key is None else [used[key]]
+    return sorted(found, key=lambda report: (-report["records"], report["key"]))
+
+
 def histories(folder: str, keys: list[str]) -> dict[str, list[Report]]:
     """For each key, one report for each count of events that has one, and all its drift events."""
     by_key: dict[str, dict[int, Report]] = {key: {} for key in keys}

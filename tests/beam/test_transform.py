@@ -199,3 +199,18 @@ def test_run_inference_scores_from_a_checkpoint(tmp_path):
             results | beam.Map(lambda r: r.inference.get("probabilities")),
             equal_to([expected, None]),
         )
+
+
+def test_types_reach_the_model_whatever_their_case(tmp_path):
+    events = [{"Subject": f"Late parcel {n}", "label": n % 2} for n in range(4)]
+    run(
+        batch(),
+        events,
+        tmp_path,
+        bs.MixedNB(),
+        types={"subject": "text"},
+        checkpoint=tmp_path / "c",
+    )
+    assert Served(tmp_path / "c").model().counts("subject")["parcel"] == {"0": 2, "1": 2}
+    with pytest.raises(ValueError, match="got 'txt'"):
+        PredictAndLearn(bs.MixedNB(), types={"subject": "txt"})

@@ -135,3 +135,13 @@ def test_kills_at_random_moments_change_nothing(tmp_path):
     assert (
         Served(out).learner("k0").to_bytes() == Served(tmp_path / "whole").learner("k0").to_bytes()
     )
+
+
+def test_predict_reads_numbers_as_the_job_was_told_to(tmp_path):
+    (source := tmp_path / "in.csv").write_text(
+        "price;label\n1;low\n2;low\n1.200;high\n1.300;high\n"
+    )
+    jobs.cli("run", source, "--out", tmp_path / "out", "--model", "gaussian", "--decimal", ",")
+    (query := tmp_path / "query.csv").write_text("id;price\na;1.250\n")
+    answers = jobs.cli("predict", tmp_path / "out", query, "--say", "1.250").stdout.splitlines()
+    assert [json.loads(answer)["prediction"] for answer in answers] == ["high", "high"]

@@ -39,6 +39,12 @@ def test_a_child_that_dies_is_not_taken_for_the_end_of_the_input():
             list(items)
 
 
+def test_the_child_leaves_a_request_to_stop_to_its_parent():
+    with ahead(own_process_forever) as items:
+        os.kill(child := next(items)[0], signal.SIGTERM)
+        assert [next(items)[0] for _ in range(3)] == [child] * 3
+
+
 def test_a_job_gives_the_same_whichever_process_reads(tmp_path, monkeypatch):
     source = jobs.write(tmp_path / "in.jsonl", streams.events(300, keys=3))
     jobs.append(source, "not json\n")

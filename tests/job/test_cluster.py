@@ -7,6 +7,7 @@ import pytest
 import bayes_stream as bs
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.cluster import runner_options, submit
+from bayes_stream.job.sources import matching_files
 from tests import jobs, streams
 
 EVENTS = streams.events(90, keys=3)
@@ -48,3 +49,26 @@ def test_flink_checkpoints_unless_told_otherwise():
     assert "--checkpointing_interval=10000" in runner_options(FLINK, True)._flags
     given = runner_options([*FLINK, "--checkpointing_interval", "5"], True)._flags
     assert "--checkpointing_interval=10000" not in given
+
+
+def test_a_folder_is_read_as_the_local_job_reads_it(tmp_path):
+    for name in "10.jsonl", "9.jsonl", "8.jsonl.tmp", ".7.jsonl":
+        (tmp_path / name).touch()
+    for pattern in tmp_path, tmp_path / "*":
+        assert list(map(os.path.basename, matching_files([str(pattern)]))) == [
+            "9.jsonl",
+            "10.jsonl",
+        ]
+
+
+def test_topics_of_one_name_and_a_missing_runner_are_refused(tmp_path):
+    namesakes = ["kafka://127.0.0.1:1/tickets", "kafka://127.0.0.1:2/tickets"]
+    with pytest.raises(ValueError, match="named twice"):
+        jobs.run(tmp_path / "local", *namesakes)
+    for inputs, options, cause in (
+        (namesakes, FLINK, "named twice"),
+        (namesakes[:1], [], "a runner"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            submit(inputs, str(tmp_path / "out"), {}, None, None, options)
+    assert not (tmp_path / "out").exists()

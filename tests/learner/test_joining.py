@@ -3,7 +3,7 @@ import pytest
 import bayes_stream as bs
 from bayes_stream import hypotheses as h
 from bayes_stream.learner.events import DropKey, RetireClass
-from bayes_stream.learner.parsing import Layout
+from bayes_stream.learner.layout import Layout
 from tests import streams
 from tests.learners import Driver
 

@@ -1,6 +1,9 @@
 import random
 
 import bayes_stream as bs
+from bayes_stream.learner.events import Batch, Event, Policy
+from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.output import Output
 from tests import streams
 from tests.learners import Driver
 
@@ -31,3 +34,9 @@ def test_a_block_that_is_worked_on_by_two_threads_gives_what_small_ones_do():
     assert scheduled(whole) == scheduled(pieces)
     assert (whole.predictions, whole.drift) == (pieces.predictions, pieces.drift)
     assert whole.learner().to_bytes() == pieces.learner().to_bytes()
+
+
+def test_what_the_model_refuses_is_counted_in_every_later_report():
+    events = [Event({"height": "tall" if n == 50 else n}, f"{n % 2}") for n in range(4000)]
+    Learner("", bs.GaussianNB(), Policy()).take(Batch("", events), out := Output())
+    assert [report["rejects"] for report in out.reports] == [{"bad_value": 1}] * 22
