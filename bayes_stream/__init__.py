@@ -7,18 +7,18 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "AutoNB": "models.auto",
-    "BernoulliNB": "models.variants",
-    "CategoricalNB": "models.variants",
-    "ComplementNB": "models.variants",
-    "GaussianNB": "models.variants",
-    "MixedNB": "models.variants",
-    "MultinomialNB": "models.variants",
-    "BayesianRegression": "models.regression",
-    "HypothesisPosterior": "models.posterior",
-    "PolynomialPosterior": "models.polynomial",
-    "hypotheses": "models.hypotheses",
-    "load_model": "models.stored",
+    "AutoNB": "models.naive_bayes.auto",
+    "BernoulliNB": "models.naive_bayes.variants",
+    "CategoricalNB": "models.naive_bayes.variants",
+    "ComplementNB": "models.naive_bayes.variants",
+    "GaussianNB": "models.naive_bayes.variants",
+    "MixedNB": "models.naive_bayes.variants",
+    "MultinomialNB": "models.naive_bayes.variants",
+    "BayesianRegression": "models.regression.linear",
+    "HypothesisPosterior": "models.sequential.posterior",
+    "PolynomialPosterior": "models.regression.polynomial",
+    "hypotheses": "models.sequential.hypotheses",
+    "load_model": "models.base",
     "tokenize": "features.bag",
 }
 __all__ = list(_MODULES)

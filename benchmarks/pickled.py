@@ -38,8 +38,8 @@ def predictions(events):
 
 if __name__ == "__main__":
     from bayes_stream.formats.readers import Reading
-    from bayes_stream.job.cluster import runner_options
-    from bayes_stream.job.sources import read_topic
+    from bayes_stream.job.cluster.sources import read_topic
+    from bayes_stream.job.cluster.submit import runner_options
     from bayes_stream.job.topics import Topic
     from benchmarks import pickled
 

@@ -3,11 +3,13 @@
 Slow peers run on the start of a stream only, where their models are smallest and so fastest.
 """
 
+import os
 import pickle
 import shutil
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from functools import partial
 from statistics import median
 from types import SimpleNamespace
@@ -32,7 +34,7 @@ from benchmarks.pickled import river_model
 from tests import jobs
 from tests.learners import Driver
 
-RUNS = 3
+RUNS = 5
 
 
 def seconds(action):
@@ -65,6 +67,16 @@ def _one_by_one(make, xs, ys):
     return loop
 
 
+@contextmanager
+def _one_core():
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(cores)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, cores)
+
+
 def blocks(data, scratch):
     """predict_learn_many from raw text, against Vowpal Wabbit on a tokenised file and river."""
     for name in data.large:
@@ -74,6 +86,8 @@ def blocks(data, scratch):
         plain, auto = (_in_a_block(kind, xs, ys) for kind in (bs.MultinomialNB, bs.AutoNB))
         peer = partial(vowpal.run, scratch / "examples", classes)
         yield _race(f"{name}: MultinomialNB, Vowpal Wabbit", plain, len(ys), peer)
+        with _one_core():  # Vowpal Wabbit parses on a second thread; we use one
+            yield _race(f"{name}: the same, both on one core", plain, len(ys), peer)
         peer = partial(peer, scratch / "out")
         yield _race(f"{name}: AutoNB, the same with probabilities", auto, len(ys), peer)
         peer = _one_by_one(river_model, xs[:2000], ys[:2000])

@@ -7,7 +7,7 @@ import argparse
 import tomllib
 
 from bayes_stream.formats import storage
-from bayes_stream.job.cluster import submit
+from bayes_stream.job.cluster.submit import submit
 from bayes_stream.job.settings import merged
 from bayes_stream.learner.layout import ROLES
 

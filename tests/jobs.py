@@ -10,7 +10,7 @@ from pathlib import Path
 
 import fastavro
 
-from bayes_stream.job.local import LocalJob
+from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.learner.cache import CACHE
 
 ROOT = Path(__file__).parent.parent

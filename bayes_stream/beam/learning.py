@@ -43,7 +43,7 @@ class Checkpoint(NamedTuple):
     entries: list[Entry]
 
 
-class Change(NamedTuple):
+class SliceResult(NamedTuple):
     """What one slice of a local job did to its only shard."""
 
     entries: list[Entry]
@@ -63,7 +63,7 @@ class Durability:
     start_from: str | None = None
     every: float = CHECKPOINT_EVERY
     launch: int = 0
-    in_slices: bool = False  # of a local job, which stores each Change in `checkpoint` itself
+    in_slices: bool = False  # of a local job, which stores each SliceResult in `checkpoint` itself
 
 
 class _Stamp(msgspec.Struct, array_like=True):
@@ -127,7 +127,9 @@ class Learn(beam.DoFn):
         ending = fired and block.release == FOREVER
         if self._in_slice:
             totals, keys = dict(out.totals), len(shard.logs)
-            saved: Any = Change(entries, whole, head.stamp, totals, keys, shard.clock, shard.due)
+            saved: Any = SliceResult(
+                entries, whole, head.stamp, totals, keys, shard.clock, shard.due
+            )
         else:
             self._store(entries, whole, head, log)
             saved = self._checkpoint(number, shard, head, ending)

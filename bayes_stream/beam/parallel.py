@@ -9,8 +9,8 @@ from apache_beam.ml.inference import base as inference
 from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.serving import Served
-from bayes_stream.models.stored import load_model
-from bayes_stream.models.variants import ExactNB
+from bayes_stream.models.base import load_model
+from bayes_stream.models.naive_bayes.variants import ExactNB
 
 _RECORDS_AT_ONCE = 2000
 

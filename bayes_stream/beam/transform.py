@@ -17,7 +17,8 @@ from bayes_stream.learner.layout import FieldType, Layout, with_types
 from bayes_stream.learner.origins import require_same
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
-from bayes_stream.models.stored import Model, require
+from bayes_stream.models.base import Model
+from bayes_stream.models.checks import require
 
 _LOCAL_SHARDS = 2  # each costs a local runner some milliseconds
 

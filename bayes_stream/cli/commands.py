@@ -16,7 +16,7 @@ import typer
 from bayes_stream.cli import terminal
 
 if TYPE_CHECKING:
-    from bayes_stream.job.local import LocalJob
+    from bayes_stream.job.local.loop import LocalJob
 
 app = typer.Typer(
     help="Online Bayesian learning for Apache Beam.",
@@ -140,7 +140,7 @@ def run(
     if config:  # so that a job file can name functions in modules beside it
         sys.path.append(str(config.absolute().parent))
     if _names_a_cluster(_beam_options):
-        from bayes_stream.job.cluster import submit
+        from bayes_stream.job.cluster.submit import submit
 
         if metrics_port is not None:
             raise typer.BadParameter("on a cluster, serve metrics with `bayes-stream exporter`")
@@ -149,7 +149,7 @@ def run(
         result = submit(inputs, out, given, start_from, publish, _beam_options)
         terminal.say(f"The job is {result.state}. Its output is in {out}.")
     else:
-        from bayes_stream.job.local import LocalJob
+        from bayes_stream.job.local.loop import LocalJob
 
         metrics = None if metrics_port is None else (metrics_port, metrics_host)
         with closing(LocalJob(out, given, start_from, publish)) as job:
@@ -326,7 +326,7 @@ def drop(
 ) -> None:
     """Remove a key from a stopped job, with its model and all its output; or retire a class."""
     from bayes_stream.formats.saved import Saved
-    from bayes_stream.job.local import LocalJob
+    from bayes_stream.job.local.loop import LocalJob
 
     if key is None and label is None:
         raise typer.BadParameter("name a key with --for, a class with --class, or both")

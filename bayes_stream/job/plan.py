@@ -14,7 +14,8 @@ from bayes_stream.job.topics import Topic
 from bayes_stream.learner.layout import Layout, with_types
 from bayes_stream.learner.origins import carried_over, require_same
 from bayes_stream.learner.shard import Recipe
-from bayes_stream.models.stored import Model, build, load_model
+from bayes_stream.models.base import Model, load_model
+from bayes_stream.models.descriptions import build
 
 
 class Plan(NamedTuple):

@@ -5,7 +5,7 @@ from contextlib import closing
 from typing import Any
 
 from bayes_stream.formats.records import from_json
-from bayes_stream.job.inputs import Inputs
+from bayes_stream.job.inputs.combined import Inputs
 from bayes_stream.job.settings import job_from, merged
 from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.serving import Served

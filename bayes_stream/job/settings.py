@@ -17,8 +17,8 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.layout import Layout
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
-from bayes_stream.models import hypotheses
-from bayes_stream.models.stored import Model
+from bayes_stream.models.base import Model
+from bayes_stream.models.sequential import hypotheses
 
 MODELS = {
     "auto": "AutoNB",

@@ -1,1 +1,1 @@
-"""One key's life: join labels, predict, score, learn and watch for drift. No Beam."""
+"""From records to predictions and reports: one key's learner, and shards of them. No Beam."""

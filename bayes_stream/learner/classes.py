@@ -6,8 +6,8 @@ from typing import Any
 from bayes_stream.features.fields import spelling
 from bayes_stream.formats.records import fold
 from bayes_stream.learner.events import RefusalError
-from bayes_stream.models.stored import Model
-from bayes_stream.models.table import MAX_CLASSES
+from bayes_stream.models.base import Model
+from bayes_stream.models.naive_bayes.table import MAX_CLASSES
 
 _WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
 _ALIASES = {True: ("1", "yes", "y"), False: ("0", "no", "n")}

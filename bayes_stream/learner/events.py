@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from bayes_stream.models.stored import require
+from bayes_stream.models.checks import require
 
 # What an event asks for. `label` holds a rejection's code or the class to retire.
 RECORD, REJECT, RELEASE, RETIRE, DROP = range(5)

@@ -4,7 +4,7 @@ from typing import Literal
 
 import msgspec
 
-from bayes_stream.models.stored import Model
+from bayes_stream.models.base import Model
 
 ROLES = ("text", "label", "key", "id", "time")
 FieldType = Literal["text", "category", "number", "any"]

@@ -36,8 +36,8 @@ from bayes_stream.learner.output import (
 )
 from bayes_stream.learner.overlap import overlapped
 from bayes_stream.learner.scoring import ClassScores, NumberScores
-from bayes_stream.models.classifier import NaiveBayes
-from bayes_stream.models.stored import Forecasts, Model
+from bayes_stream.models.base import Forecasts, Model
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 _OVERHEAD = 16_000  # bytes of a learner's Python objects
 _NOWHERE = Output()  # so that a learner holds no output between calls

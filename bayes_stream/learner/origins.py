@@ -11,7 +11,7 @@ from bayes_stream.formats.state import StateError
 from bayes_stream.learner.cache import new_stamp
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.shard import Recipe, Shard, seed_from, shard_of
-from bayes_stream.models.stored import build
+from bayes_stream.models.descriptions import build
 
 
 def entries_in(saved: Saved, shard: int = 0, shards: int = 1) -> list[Entry]:

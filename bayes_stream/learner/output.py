@@ -12,8 +12,8 @@ from bayes_stream.formats.columns import NO_TIME, Column, Predictions, first_nam
 from bayes_stream.formats.records import as_text
 from bayes_stream.formats.values import from_micros
 from bayes_stream.learner.events import Event, full_place
-from bayes_stream.models.numeric import MEAN, STDDEV
-from bayes_stream.models.stored import Forecasts, Model
+from bayes_stream.models.base import Forecasts, Model
+from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
 TOP = 10  # classes in a prediction, by default
 _BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | dict.fromkeys(

@@ -35,8 +35,9 @@ from bayes_stream.learner.events import (
     size_of,
 )
 from bayes_stream.learner.layout import ROLES, Layout
-from bayes_stream.models.classifier import NaiveBayes
-from bayes_stream.models.stored import Model, checked_weight
+from bayes_stream.models.base import Model
+from bayes_stream.models.checks import checked_weight
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 NO_KEY = ""
 MAX_NAME = 1024  # characters in a key, an id or a class

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, padded
-from bayes_stream.models.numeric import LOG_DENSITY, MEAN, STDDEV
+from bayes_stream.models.regression.numeric import LOG_DENSITY, MEAN, STDDEV
 
 TRUTH, CHANCE, PREDICTED, CONFIDENCE, MAJORITY, PREVIOUS = range(6)
 RECENT = 1000  # "recent" figures fade by a factor of e over this many labels or predictions

@@ -17,8 +17,8 @@ from bayes_stream.learner.origins import entries_in, recipe_of
 from bayes_stream.learner.output import TOP, forecast_columns, record_columns
 from bayes_stream.learner.parsing import NO_KEY, Parser
 from bayes_stream.learner.shard import Shard
-from bayes_stream.models.classifier import NaiveBayes
-from bayes_stream.models.stored import Model
+from bayes_stream.models.base import Model
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 _MOST_LIVE = 10_000
 _MOST_REASONS = 10

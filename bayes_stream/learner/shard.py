@@ -27,7 +27,7 @@ from bayes_stream.learner.events import (
 )
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output, blank_report
-from bayes_stream.models.stored import Model
+from bayes_stream.models.base import Model
 
 CLUSTER_SHARDS = 128
 CHECKPOINT_EVERY = 300.0  # seconds between a busy shard's checkpoints on a cluster

@@ -11,7 +11,7 @@ from bayes_stream.features.fields import spelling
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.scoring import ClassScores
 from bayes_stream.learner.serving import Served
-from bayes_stream.models.classifier import NaiveBayes
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 from bayes_stream.monitoring import charts, reports
 from bayes_stream.monitoring.reports import Report
 

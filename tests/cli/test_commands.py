@@ -10,7 +10,7 @@ import pytest
 from bayes_stream.learner.serving import Served
 from tests import jobs, streams
 from tests.jobs import cli, eventually
-from tests.models.test_variants import FIELDS, WEATHER
+from tests.models.naive_bayes.test_variants import FIELDS, WEATHER
 
 
 def json_lines(done):

@@ -5,7 +5,7 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from bayes_stream.formats import avro, schemas, storage
-from bayes_stream.job.local import LocalJob
+from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.learner.output import blank_report
 from bayes_stream.monitoring import metrics
 from bayes_stream.monitoring.exporter import ReportCollector

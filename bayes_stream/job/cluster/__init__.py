@@ -1,0 +1,1 @@
+"""A job on Flink, Dataflow or another Beam runner."""

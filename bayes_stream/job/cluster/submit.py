@@ -1,0 +1,193 @@
+"""Submitting a job to Flink, Dataflow or another Beam runner."""
+
+import os
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import apache_beam as beam
+import msgspec
+from apache_beam.io.filesystems import FileSystems
+from apache_beam.options.pipeline_options import PipelineOptions
+
+from bayes_stream.beam.learning import Checkpoint
+from bayes_stream.beam.sinks import write_checkpoint
+from bayes_stream.beam.transform import PredictAndLearn
+from bayes_stream.formats import launches, storage
+from bayes_stream.formats.launches import Launch
+from bayes_stream.formats.saved import FOLDER, Saved, ShardFile, shard_files
+from bayes_stream.formats.state import StateError
+from bayes_stream.job.cluster import sources
+from bayes_stream.job.inputs.combined import likely_names
+from bayes_stream.job.layouts import infer_layout
+from bayes_stream.job.outputs import write_results
+from bayes_stream.job.plan import Plan, make_plan, offsets_learnt
+from bayes_stream.job.settings import SettingsError
+from bayes_stream.job.topics import Topic, is_topic, topics_in
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.origins import require_same
+from bayes_stream.learner.shard import shard_of
+
+_FLINK_DEFAULTS = {
+    "checkpointing_interval": 10_000,  # Flink makes none unless told to
+    "externalized_checkpoints_enabled": None,
+    "retain_externalized_checkpoints_on_cancellation": None,
+    "max_bundle_time_mills": 100,  # Beam's spelling; by default each stage waits a second
+    "max_bundle_size": 10_000,
+    "max_parallelism": 128,  # a savepoint restores only under the same
+}
+
+
+class _InColumns(PredictAndLearn):
+    """Our sinks take columns, and Beam would make rows even though no step reads them."""
+
+    def _predictions(self, columns: Any) -> Any:
+        return columns
+
+
+def _flags(arguments: Sequence[str]) -> dict[str, str]:
+    """Options by name, including those that only a runner's own server knows."""
+    flags = {}
+    for argument, following in zip(arguments, [*arguments[1:], "--"]):
+        if argument.startswith("--"):
+            name, equals, value = argument[2:].partition("=")
+            flags[name] = value if equals else "true" if following.startswith("--") else following
+    return flags
+
+
+def runner_options(arguments: Sequence[str], streaming: bool) -> PipelineOptions:
+    given, defaults = _flags(arguments), ["--streaming"] * streaming
+    if "flink" in given["runner"].lower() and streaming:
+        defaults += [
+            f"--{name}={value}" if value else f"--{name}"
+            for name, value in _FLINK_DEFAULTS.items()
+            if name not in given
+        ]
+    if "dataflow" in given["runner"].lower():
+        defaults.append("--no_wait_until_finish")  # a Flex Template's launcher must not wait
+    return PipelineOptions([*defaults, *arguments])
+
+
+def submit(
+    inputs: Sequence[str],
+    out: str,
+    given: Mapping[str, Any],
+    start_from: str | None,
+    publish: str | None,
+    arguments: Sequence[str],
+) -> Any:
+    """Run the job with Beam's options `arguments`, and return the runner's result."""
+    if "runner" not in _flags(arguments):
+        raise SettingsError("name a runner, such as --runner=FlinkRunner")
+    out = out if storage.is_remote(out) else os.path.abspath(out)
+    folder = storage.join(out, FOLDER)
+    topics = topics_in(inputs)
+    paths = sources.matching_files([name for name in inputs if not is_topic(name)])
+    earlier = _earlier_launch(out, _flags(arguments), topics, paths)
+    old = earlier or Launch()
+    plan = make_plan(given, start_from, old.settings, old.job, out)
+    job, wanted = plan.job, likely_names(plan.job.fields)
+    if earlier:
+        require_same({"shards": old.job["shards"]}, {"shards": job.shards}, out)
+        layout, offsets = msgspec.convert(old.job["layout"], Layout), old.offsets
+    else:
+        samples = (sources.chunks_of(path, job.input, wanted) for path in paths)
+        inferred = infer_layout(job.fields, plan.model, samples, bool(topics or start_from))
+        layout, offsets = inferred or _inherited_layout(plan), offsets_learnt(plan.start, topics)
+        _write_start(plan, layout, folder)
+    recipe = plan.recipe(layout)
+    names = sorted({*old.topics, *(topic.place for topic in topics)})
+    launches.write(folder, Launch(recipe.settings, plan.to_store(layout), names, offsets))
+
+    with beam.Pipeline(options=runner_options(arguments, bool(topics))) as pipeline:
+        parts = [sources.read_files(pipeline, paths, job.input, wanted)] if paths else []
+        parts += [
+            sources.read_topic(pipeline, t, job.input, offsets.get(t.place, {})) for t in topics
+        ]
+        records = parts[0] if len(parts) == 1 else parts | beam.Flatten()
+        result = records | "PredictAndLearn" >> _InColumns(
+            recipe.model.fresh(),  # what it has learnt is in the folder, not in the graph
+            **msgspec.structs.asdict(layout),
+            top=job.top,
+            policy=job.stream,
+            checkpoint=folder,
+            checkpoint_every=job.checkpoint_every,
+            shards=job.shards,
+            cache_bytes=job.cache_bytes,
+        )
+        write_results(result, out, Topic.parse(publish) if publish else None)
+    return pipeline.result
+
+
+def _inherited_layout(plan: Plan) -> Layout:
+    """A topic cannot be sampled from here, but the job that we start from may have been."""
+    if plan.start and plan.start.job.get("layout") and plan.job.fields == Layout():
+        return msgspec.convert(plan.start.job["layout"], Layout)
+    return plan.job.fields
+
+
+def _earlier_launch(
+    out: str, flags: Mapping[str, str], topics: Sequence[Topic], paths: Sequence[str]
+) -> Launch | None:
+    """The launch that this one continues. Refuses one that would lose models or repeat input."""
+    folder = storage.join(out, FOLDER)
+    if Saved(folder).manifest:
+        raise StateError(f"{out} is a local job's; use a new folder and --start-from it")
+    launch, savepoint = launches.read(folder), flags.get("savepoint_path")
+    if savepoint or "update" in flags or "create_from_snapshot" in flags:
+        if launch is None:
+            raise StateError(
+                f"{out} does not hold the job to restore. Give the --out folder that it ran with:"
+                " after Flink's `stop` its models are there, and not in the savepoint."
+            )
+        if savepoint:
+            _check_savepoint(savepoint, folder, flags)
+        return launch
+    if launch is None:
+        return None
+    if not storage.files_in(storage.join(out, "reports")):
+        for file in shard_files(folder):  # it never got as far as a record
+            storage.delete(storage.join(folder, file.name))
+        return None
+    if paths or any(topic.scheme == "kafka" for topic in topics):
+        raise StateError(
+            f"{out} holds a job that has run, and a fresh start would learn its input twice."
+            " Restore it with --savepoint_path (Flink) or --update (Dataflow), or use a new folder."
+        )
+    files = shard_files(folder)
+    if not files or not all(file.final for file in files):
+        raise StateError(
+            f"the job in {out} was not drained, so a fresh start would drop what it learnt last."
+            " Use --update if it is running, or else a new folder with --start-from this one."
+        )
+    return launch
+
+
+def _check_savepoint(savepoint: str, folder: str, flags: Mapping[str, str]) -> None:
+    if flags.get("flink_master", "[auto]") in ("[auto]", "[local]"):
+        raise StateError("an embedded Flink ignores --savepoint_path; name a --flink_master")
+    metadata = savepoint.removeprefix("file://").removeprefix("file:")
+    metadata = metadata if metadata.endswith("_metadata") else storage.join(metadata, "_metadata")
+    try:
+        taken = FileSystems.last_updated(metadata)
+    except (OSError, ValueError):  # only the cluster can see it
+        return
+    finals = (storage.join(folder, file.name) for file in shard_files(folder) if file.final)
+    if max(map(FileSystems.last_updated, finals), default=0) > taken + 1:
+        raise StateError(
+            f"the job was stopped after {savepoint} was taken, so its models have already learnt"
+            " what that savepoint would read again. Restore from the latest savepoint."
+        )
+
+
+def _write_start(plan: Plan, layout: Layout, folder: str) -> None:
+    """Put the state to start from where the workers look: as if earlier launches had left it."""
+    shards, by_file = plan.job.shards, defaultdict(list)
+    for entry in plan.first_entries(layout):
+        if entry.kind == "seed" or shards == 1:
+            by_file[ShardFile(0, True, 0, 1)].append(entry)
+        else:
+            by_file[ShardFile(1, True, shard_of(entry.key, shards), shards)].append(entry)
+    settings = plan.recipe(layout).settings
+    for file, own in by_file.items():
+        write_checkpoint(Checkpoint(file, settings, own), folder)

@@ -1,0 +1,1 @@
+"""What a job reads on one machine: files, pipes and Kafka."""

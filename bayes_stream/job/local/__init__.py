@@ -1,0 +1,1 @@
+"""A job on one machine, which commits one slice of input after another."""

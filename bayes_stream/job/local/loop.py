@@ -1,0 +1,225 @@
+"""The local job: read a slice, run the graph over it, commit, and again."""
+
+import importlib
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from bayes_stream.features.bag import tokenize
+from bayes_stream.formats import avro, schemas, storage
+from bayes_stream.formats.manifest import Manifest
+from bayes_stream.formats.saved import Saved
+from bayes_stream.formats.state import StateError
+from bayes_stream.job.inputs.combined import bytes_in_files
+from bayes_stream.job.local.ahead import ahead
+from bayes_stream.job.local.folder import Folder
+from bayes_stream.job.local.slices import Slice, Slicer
+from bayes_stream.job.plan import make_plan, offsets_learnt
+from bayes_stream.job.topics import Topic, topics_in
+from bayes_stream.learner.cache import CACHE, new_stamp
+from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
+from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.origins import entries_in
+from bayes_stream.learner.parsing import Parser
+from bayes_stream.learner.shard import FOLD_AT, Block, Shard
+
+if TYPE_CHECKING:
+    from bayes_stream.beam.learning import SliceResult
+    from bayes_stream.job.local.graph import SliceGraph
+
+WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
+# A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
+_FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
+_SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
+
+
+@dataclass
+class Progress:
+    """Of this run. `all_time` holds the folder's totals."""
+
+    read: int = 0
+    totals: Counter[str] = field(default_factory=Counter)
+    all_time: Mapping[str, float] = field(default_factory=dict)
+    share: float | None = None  # of the input's bytes
+    keys: int = 0
+    layout: Layout | None = None
+    has_hypotheses: bool = False
+
+
+def _warm_up() -> None:
+    """Beam and Numba take a second to load, which a reading process can put to use."""
+    importlib.import_module("bayes_stream.job.local.graph")
+    tokenize("")
+
+
+def _fold_at(piece: Slice) -> float:
+    return _FOLD_LAST if piece.last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
+
+
+class LocalJob:
+    def __init__(
+        self,
+        out: str,
+        given: Mapping[str, Any],
+        start_from: str | None = None,
+        publish: str | None = None,
+    ) -> None:
+        self._publish = Topic.parse(publish) if publish else None
+        self._inherits = bool(start_from)
+        self._folder = Folder(out)
+        try:
+            # Until a record has been accepted, a run may put right how the input is read.
+            old = self._folder.manifest
+            self._resuming = bool(old.totals.get("accepted"))
+            self._base = old if self._resuming else Manifest()
+            self._plan = make_plan(given, start_from, self._base.settings, self._base.job, out)
+            self._set_layout(msgspec.convert(self._base.job.get("layout"), Layout | None))
+            self._load()
+        except BaseException:
+            self._folder.close()
+            raise
+
+    def close(self) -> None:
+        self._folder.close()
+
+    def _set_layout(self, layout: Layout | None) -> None:
+        self._layout, self._recipe = layout, self._plan.recipe(layout)
+        self._graph: SliceGraph | None = None
+
+    def _load(self) -> None:
+        """Reading the whole checkpoint now shows any damage before anything is added to it."""
+        shard = Shard(entries_in(Saved(str(self._folder.checkpoint))) if self._resuming else ())
+        self._clock, self._due = shard.clock, shard.due
+        self.progress = Progress(all_time=self._base.totals, keys=len(shard.logs))
+        self._keys_at_start = set(shard.logs)
+        CACHE.put(self._base.stamp or new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
+
+    def run(
+        self,
+        names: Sequence[str],
+        follow: bool = False,
+        stop: threading.Event | None = None,
+        tell: Callable[[Progress], Any] = id,
+    ) -> Progress:
+        """Until the inputs end or `stop` is set. `tell` hears of each commit."""
+        stop = stop or threading.Event()
+        with self._slices(names, follow) as slices:
+            _warm_up()
+            busy_at, looked_at = time.monotonic(), time.process_time()
+            while not stop.is_set() and (piece := next(slices, None)):
+                if piece.layout != self._layout:
+                    self._set_layout(piece.layout)
+                quiet = 0 if piece.records else time.monotonic() - busy_at
+                release = self._release(piece.last, follow, quiet)
+                if piece.records or release is not None:
+                    self._commit(piece, Block(piece.batches, release, _fold_at(piece)))
+                    busy_at = time.monotonic() if piece.records else busy_at
+                    tell(self.progress)
+                elif piece.last:
+                    self._note_positions(piece)
+                else:  # looking for input takes a hundredth of a core at most
+                    nap = 100 * (time.process_time() - looked_at)
+                    stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
+                looked_at = time.process_time()
+        self.progress.layout = self._layout
+        self.progress.has_hypotheses = bool(self._plan.model.hypothesis_names)
+        return self.progress
+
+    def _release(self, last: bool, follow: bool, quiet: float) -> int | None:
+        """Up to when the events that wait for their turn may have it, whatever their key."""
+        wait = self._plan.job.stream.wait
+        if wait is None:
+            return None
+        if last or (follow and self._due is not None and quiet > wait):
+            return FOREVER
+        until = self._clock - micros(wait)
+        return until if follow and self._due is not None and self._due <= until else None
+
+    def _slices(
+        self, names: Sequence[str], follow: bool
+    ) -> AbstractContextManager[Iterator[Slice]]:
+        plan, topics = self._plan, topics_in(names)
+        slicer = Slicer(
+            names=names,
+            follow=follow,
+            out=str(self._folder.path),
+            positions=offsets_learnt(plan.start, topics) | self._base.positions,
+            job=plan.job,
+            model=plan.model.description(),
+            layout=self._layout,
+            trained=self._inherits or self._resuming,
+        )
+        if not follow and bytes_in_files(names) >= WORTH_A_PROCESS:
+            return ahead(slicer.slices)
+        return closing(slicer.slices())
+
+    def _manifest(self, **changes: Any) -> Manifest:
+        stored = self._plan.to_store(self._layout)
+        fixed = {"settings": self._recipe.settings, "job": stored, "to_publish": {}}
+        return msgspec.structs.replace(self._base, **fixed | changes)
+
+    def _begin(self) -> None:
+        """Commit the state that the job starts from."""
+        entries = self._plan.first_entries(self._layout)
+        if self._plan.start:
+            shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
+            reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
+            staged = self._folder.staging / "reports/inherited.avro"
+            storage.write(str(staged), container.header, container.encode(reports))
+        self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
+        self._base = self._folder.manifest
+
+    def _learn(self, block: Block) -> "SliceResult":
+        if not self._base.log:
+            self._begin()
+        elif self._base.settings != self._recipe.settings:  # the fields' types are now known
+            CACHE.clear()
+            self._folder.commit(self._manifest(), [], whole=False)
+            self._base = self._folder.manifest
+        if not self._graph:
+            from bayes_stream.job.local.graph import SliceGraph
+
+            recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the log has the seed
+            folders = str(self._folder.checkpoint), str(self._folder.staging)
+            self._graph = SliceGraph(recipe, self._plan.job.top, *folders, self._publish)
+        block.stamp = self._base.stamp
+        return self._graph.run(block)
+
+    def _commit(self, piece: Slice, block: Block) -> None:
+        change = self._learn(block)
+        totals = Counter(self._base.totals)
+        totals.update(change.totals | {"accepted": piece.accepted})
+        new = self._manifest(stamp=change.stamp, positions=piece.positions, totals=dict(totals))
+        self._folder.commit(new, change.entries, change.whole)
+        self._base, self._clock, self._due = new, change.clock, change.due
+        progress = self.progress
+        progress.read += piece.records
+        progress.totals.update(change.totals)
+        progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys
+
+    def _note_positions(self, piece: Slice) -> None:
+        """So that the next run need not read a finished file again to know it."""
+        now, stored = map(msgspec.json.encode, (piece.positions, self._base.positions))
+        if self._base.log and now != stored:
+            self._folder.commit(self._manifest(positions=piece.positions), [], whole=False)
+
+    def drop(self, key: str, label: str | None = None) -> None:
+        """Remove a key, with its rows in the output; or else retire one of its classes."""
+        if key not in self._keys_at_start:
+            raise StateError(
+                f"there is no key {key!r}, only {sorted(filter(None, self._keys_at_start))[:10]}"
+            )
+        parser = Parser(Layout(), self._recipe.model)
+        parser.add(DropKey(key) if label is None else RetireClass(key, label))
+        change = self._learn(Block(parser.take()))
+        if change.totals.get("rejected"):
+            raise StateError(f"key {key!r} has no class {label!r} that can be retired")
+        renames = self._folder.staged_without(key) if label is None else {}
+        new = self._manifest(stamp=change.stamp, to_publish=renames)
+        self._folder.commit(new, change.entries, change.whole)

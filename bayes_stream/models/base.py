@@ -1,0 +1,128 @@
+"""What every model offers to the stream, and models as bytes."""
+
+import abc
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bayes_stream.compiled import Array
+from bayes_stream.formats import state
+from bayes_stream.models.checks import checked_weight, require
+from bayes_stream.models.descriptions import Described, build
+
+ABSENT = -1.0  # in a forecast, the probability of a class that the model does not know
+
+
+class Forecasts(NamedTuple):
+    """What a model said of each record before it learnt from it."""
+
+    values: Array  # a row of probabilities by class, or of a mean, a stddev and a log density
+    unseen: Array | None = None  # the share of the record's words that were new
+    posteriors: Array | None = None  # a row of probabilities by hypothesis
+
+
+class Model(Described, abc.ABC):
+    """A model that can run per key in a job: it works in blocks and its state is plain data."""
+
+    classes_: list[Any]  # of a model that classifies: the columns of its forecasts
+
+    @abc.abstractmethod
+    def step_many(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Forecasts:
+        """Predict each record, then learn it with its weight: 0 does not, and -1 unlearns."""
+
+    @abc.abstractmethod
+    def check(self, x: Any, y: Any) -> None:
+        """Raise ValueError if the model would refuse this record or label. Either may be None."""
+
+    @abc.abstractmethod
+    def export(self) -> dict[str, Any]:
+        """What it has learnt, as plain data and arrays, which may be its own."""
+
+    @abc.abstractmethod
+    def restore(self, learnt: Mapping[str, Any]) -> None:
+        """Take on a copy of what a model with the same settings exported."""
+
+    @property
+    @abc.abstractmethod
+    def labels_learnt(self) -> int:
+        """How many labels it holds, by weight."""
+
+    @property
+    @abc.abstractmethod
+    def nbytes(self) -> int:
+        """Roughly the memory that it takes."""
+
+    @property
+    def classifies(self) -> bool:
+        """Whether labels are classes rather than numbers."""
+        return False
+
+    @property
+    def expected_classes(self) -> list[Any]:
+        """Classes that its settings name, whether or not it has met them."""
+        return []
+
+    @property
+    def hypothesis_names(self) -> list[str]:
+        """The columns of its forecasts' `posteriors`, if it weighs hypotheses."""
+        return []
+
+    @property
+    def evicted_words(self) -> int:
+        return 0
+
+    @property
+    def needs_features(self) -> bool:
+        """Whether a record must have more than a label."""
+        return True
+
+    @property
+    def can_unlearn(self) -> bool:
+        return False
+
+    def fresh(self) -> Self:
+        """A model with the same settings that has learnt nothing."""
+        return type(self)(**self.settings())
+
+    def to_bytes(self) -> bytes:
+        """Its settings and state, for `load_model`."""
+        return state.dump({"model": self.description(), "learnt": self.export()})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _revive, (type(self), self.settings(), self.export())
+
+
+def _revive(kind: type[Model], settings: dict[str, Any], learnt: dict[str, Any]) -> Model:
+    model = kind(**settings)
+    model.restore(learnt)
+    return model
+
+
+def load_model(data: bytes, allow_imports: bool = False) -> Model:
+    """The model that `to_bytes` stored. One that names a function needs `allow_imports`."""
+    stored = state.load(data)
+    model: Model = build(stored["model"], allow_imports)
+    model.restore(stored["learnt"])
+    return model
+
+
+def steps_of(
+    xs: Iterable[Any], ys: Iterable[Any] | None, weights: Sequence[float] | None
+) -> tuple[list[Any], list[Any], list[float]]:
+    """The arguments of `predict_learn_many` as those of `step_many`."""
+    require(not isinstance(xs, str | Mapping), "xs", xs, "a list of records")
+    records = xs.tolist() if isinstance(xs, np.ndarray) else list(xs)
+    labels = [None] * len(records) if ys is None else ys
+    labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)
+    require(len(labels) == len(records), "the number of labels", len(labels), len(records))
+    if weights is None:
+        return records, labels, [0.0 if y is None else 1.0 for y in labels]
+    require(len(weights) == len(records), "the number of weights", len(weights), len(records))
+    return (
+        records,
+        labels,
+        [0.0 if y is None else checked_weight(w) for y, w in zip(labels, weights)],
+    )

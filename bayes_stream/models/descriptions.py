@@ -1,0 +1,81 @@
+"""A model's kind and settings as plain data, and back."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+import bayes_stream
+from bayes_stream.formats import state
+
+
+class Described:
+    """An object whose settings are the arguments of its constructor, kept under their names."""
+
+    def settings(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _parameters(type(self).__init__)}
+
+    def description(self) -> dict[str, Any]:
+        """Its kind and settings as plain data."""
+        settings = {name: _describe(value) for name, value in self.settings().items()}
+        return {"kind": type(self).__name__, "settings": settings}
+
+
+@cache
+def _parameters(constructor: Any) -> list[str]:
+    return list(inspect.signature(constructor).parameters)[1:]
+
+
+def _describe(value: Any) -> Any:
+    if isinstance(value, Described):
+        return value.description()
+    if isinstance(value, Mapping):  # as pairs, because a key may be a number or a tuple
+        return {"items": [[_describe(key), _describe(item)] for key, item in value.items()]}
+    if isinstance(value, np.ndarray | np.generic):
+        return _describe(value.tolist())
+    if isinstance(value, set | frozenset):
+        return sorted(value)
+    if isinstance(value, list | tuple | range):
+        return [_describe(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):  # JSON has no such numbers
+        return {"float": str(value)}
+    if value is None or isinstance(value, str | int | float):
+        return value
+    if callable(value) and hasattr(value, "__name__"):
+        name = getattr(value, "__qualname__", value.__name__)
+        return f"{getattr(value, '__module__', 'numpy')}:{name}"
+    raise TypeError(
+        f"{type(value).__name__} has no pickle-free state, so it cannot be stored or run in a job."
+        " It still works in the library; for a job, use one of bayes-stream's own models."
+    )
+
+
+def as_key(value: Any) -> Any:
+    """Undo what storing does to a tuple."""
+    return tuple(map(as_key, value)) if isinstance(value, list) else value
+
+
+def build(described: Any, allow_imports: bool = False) -> Any:
+    """The object that a description describes, before it has learnt anything."""
+    if isinstance(described, list):
+        return tuple(build(item, allow_imports) for item in described)
+    if not isinstance(described, dict):
+        return described
+    if "float" in described:
+        return float(described["float"])
+    if "items" in described:
+        return {build(key): build(item, allow_imports) for key, item in described["items"]}
+    name, settings = described["kind"], described["settings"]
+    if "function" in settings and not allow_imports:
+        raise state.StateError(
+            f"this model would import and run {settings['function']!r}. If you trust it, allow that"
+            " with allow_imports=True, or --allow-imports on the command line."
+        )
+    module = bayes_stream if name in bayes_stream.__all__ else bayes_stream.hypotheses
+    kind = getattr(module, name, None)
+    if not (isinstance(kind, type) and issubclass(kind, Described)):
+        raise state.StateError(f"{name!r} is not a kind of model")
+    return kind(**{name: build(value, allow_imports) for name, value in settings.items()})

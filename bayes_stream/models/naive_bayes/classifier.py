@@ -1,0 +1,245 @@
+"""The interface that all naive Bayes models share."""
+
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from itertools import compress, repeat
+from typing import Any
+
+import numpy as np
+from river import base
+
+from bayes_stream.compiled import Array
+from bayes_stream.features.bag import features_of, tokenize
+from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
+from bayes_stream.features.words import folded
+from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
+from bayes_stream.models.checks import check_half_life, checked_weight, require
+from bayes_stream.models.descriptions import as_key
+from bayes_stream.models.naive_bayes import readout
+from bayes_stream.models.naive_bayes.evidence import STEP, Block, Counting, Evidence
+from bayes_stream.models.naive_bayes.table import MAX_CLASSES
+
+MAX_WORDS = 1 << 20
+_TEXTS_AT_ONCE = 1000
+_NO_POSTERIORS = np.zeros((0, 0))
+
+
+def counting(
+    half_life: float | None,
+    max_words: int,
+    keywords: int | None = None,
+    stop_words: Collection[str] | None = None,
+    vocabulary: Collection[str] | None = None,
+) -> Counting:
+    check_half_life(half_life)
+    require(1 <= max_words <= 1 << 25, "max_words", max_words, "from 1 to 33,554,432")
+    require(keywords is None or keywords > 0, "keywords", keywords, "positive, or None for all")
+    require(not (keywords and vocabulary), "keywords", keywords, "None with a fixed vocabulary")
+    require(not isinstance(stop_words, str), "stop_words", stop_words, "a list of words")
+    listed = vocabulary is None or (len(vocabulary) and not isinstance(vocabulary, str))
+    require(listed, "vocabulary", vocabulary, "a list of words, or None for all")
+    stopped = sorted({word for entry in stop_words or () for word in _as_read(entry)})
+    fixed = sorted({word for entry in vocabulary or () for word in _as_read(entry)})
+    return Counting(half_life, max_words, keywords, stopped, fixed or None)
+
+
+def _as_read(entry: str) -> list[str]:
+    """The tokens that stand for a listed word or pair when it is in a text."""
+    return [folded(entry).decode().lower().strip()] if " " in entry else list(tokenize(entry))
+
+
+class NaiveBayes(Model, base.Classifier):
+    """A classifier of texts and dicts that meets new words, fields and classes at any time."""
+
+    half_life: float | None
+
+    def _start(self, fields: Fields, evidence: Evidence) -> None:
+        self.classes_: list[Any] = []
+        self._labels: dict[Hashable, int] = {}
+        self._fields = fields
+        self._evidence = evidence
+
+    @property
+    def _multiclass(self) -> bool:
+        return True
+
+    @property
+    def classifies(self) -> bool:
+        return True
+
+    @property
+    def can_unlearn(self) -> bool:
+        return self.half_life is None
+
+    @property
+    def labels_learnt(self) -> int:
+        return round(sum(self.class_counts.values()))
+
+    @property
+    def nbytes(self) -> int:
+        return self._evidence.nbytes
+
+    @property
+    def evicted_words(self) -> int:
+        """How many words the memory cap has removed."""
+        return int(self._evidence.table.tally["evicted"][0])
+
+    def learn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
+        """Learn that a text or a dict of features is of class `y`, with weight `w`."""
+        self._run(self._block((x,), (y,), (checked_weight(w),)), _NO_POSTERIORS)
+
+    def unlearn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
+        """Take back `learn_one` with the same arguments."""
+        if not self.can_unlearn:
+            raise ValueError("a model with a half_life cannot unlearn: the record has faded")
+        if y not in self._labels:
+            raise ValueError(f"cannot unlearn a record of class {y!r}: none was learnt")
+        self._run(self._block((x,), (y,), (-checked_weight(w),)), _NO_POSTERIORS)
+
+    def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
+        """The probability of each class; empty while nothing has been learnt."""
+        posteriors = np.empty((1, len(self.classes_)))
+        posteriors.fill(ABSENT)
+        self._run(self._block((x,), (None,), (0.0,)), posteriors)
+        row = posteriors.tolist()[0]
+        if ABSENT in row:
+            return {name: p for name, p in zip(self.classes_, row) if p != ABSENT}
+        return dict(zip(self.classes_, row))
+
+    def predict_learn_many(
+        self,
+        xs: Iterable[Record],
+        ys: Iterable[Any] | None = None,
+        weights: Sequence[float] | None = None,
+    ) -> Array:
+        """Each record's posterior from exactly the labels before it; columns are `classes_`.
+
+        A record whose label is None is only predicted. A class has probability zero until its
+        first label. If any record is refused, none is learnt.
+        """
+        return self._in_blocks(*steps_of(xs, ys, weights), absent=0.0).values
+
+    def step_many(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Forecasts:
+        return self._in_blocks(xs, ys, weights, ABSENT)
+
+    def _in_blocks(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
+    ) -> Forecasts:
+        """Texts go a few at a time, which keeps them in the processor's cache. Other records are
+        all packed before any is learnt, since one may be refused."""
+        if len(xs) <= _TEXTS_AT_ONCE or not self._fields.are_texts(xs):
+            block = self._block(xs, ys, weights)
+            blocks, steps = iter([block]), block.steps
+        else:
+            self._add_classes(self._new_classes(ys, weights))
+            blocks = self._text_blocks(xs, weights, steps := self._steps(ys, weights))
+        posteriors, start = np.zeros((len(xs), len(self.classes_))), 0
+        for block in blocks:
+            rows = posteriors[start : (start := start + len(block.steps))]
+            rows.fill(absent)
+            self._run(block, rows)
+        return Forecasts(posteriors, steps["unseen"].copy())
+
+    def _text_blocks(
+        self, texts: Sequence[str], weights: Sequence[float], steps: Array
+    ) -> Iterator[Block]:
+        for start in range(0, len(texts), _TEXTS_AT_ONCE):
+            part = slice(start, start + _TEXTS_AT_ONCE)
+            packed = self._fields.pack(texts[part], weights[part])
+            steps["end"][part] = packed.ends
+            yield Block(packed, steps[part], self._fields.known, self.classes_)
+
+    def _run(self, block: Block, posteriors: Array) -> None:
+        self._evidence.run(block, 0, len(block.steps), posteriors)
+
+    def _block(self, xs: Sequence[Record], ys: Sequence[Any], weights: Sequence[float]) -> Block:
+        new = self._new_classes(ys, weights)
+        packed = self._fields.pack(xs, weights)
+        self._add_classes(new)
+        if len(ys) == 1:
+            steps = np.array([(packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0)], STEP)
+        else:
+            steps = self._steps(ys, weights)
+            steps["end"] = packed.ends
+        return Block(packed, steps, self._fields.known, self.classes_)
+
+    def _steps(self, ys: Sequence[Any], weights: Sequence[float]) -> Array:
+        steps = np.zeros(len(ys), STEP)
+        steps["label"] = np.fromiter(map(self._labels.get, ys, repeat(-1)), np.int64, len(ys))
+        steps["weight"] = np.fromiter(weights, float, len(ys))
+        return steps
+
+    def _new_classes(self, ys: Sequence[Any], weights: Sequence[float]) -> list[Hashable]:
+        new = [y for y in dict.fromkeys(compress(ys, weights)) if y not in self._labels]
+        if len(self.classes_) + len(new) > MAX_CLASSES:
+            raise ValueError(f"more than {MAX_CLASSES:,} classes; is the label really a class?")
+        for name in new:
+            require(name is not None and name == name, "a label", name, "a class")
+            self.check(None, name)
+        return new
+
+    def _add_classes(self, names: Iterable[Hashable]) -> None:
+        for name in names:
+            self._labels[name] = len(self.classes_)
+            self.classes_.append(name)
+
+    def check(self, x: Any, y: Any) -> None:
+        if x is not None:
+            self._fields.check(x)
+
+    def retire_class(self, y: Hashable) -> None:
+        """Forget a class. It keeps its column, at zero, and starts afresh if it comes back."""
+        if y not in self._labels:
+            raise ValueError(f"cannot retire {y!r}: the classes are {self.classes_!r:.200}")
+        self._evidence.drop_class(self._labels[y])
+
+    @property
+    def class_counts(self) -> dict[Any, float]:
+        """The weight of the records learnt for each class."""
+        table = self._evidence.table
+        weights = table.class_weights / table.tally["scale"]
+        return {name: w for name, w in zip(self.classes_, weights.tolist()) if w}
+
+    def counts(self, field: str = TEXT_FIELD) -> dict[str, dict[Any, float]]:
+        """The non-zero counts of a field, by word or category and then by class."""
+        return readout.counts(self._evidence.table, self._places(field), self.classes_)
+
+    def top_words(self, count: int = 10) -> dict[Any, list[str]]:
+        """For each class, the words or categories that most set it apart."""
+        return readout.top_words(self._evidence.table, self._fields.known, self.classes_, count)
+
+    def _places(self, name: str) -> list[int]:
+        return [index for index, field in enumerate(self._fields.known) if field.name == name]
+
+    def explain_one(self, x: Record) -> dict[str, float]:
+        """What each word or field adds to the log odds of the best class against the second.
+
+        The largest come first. A negative one speaks for the second class.
+        """
+        posterior = self.predict_proba_one(x)
+        if len(posterior) < 2:
+            return {}
+        best, second = sorted(posterior, key=posterior.__getitem__, reverse=True)[:2]
+        features, spelt = features_of(self._fields.pack([x], [0]), self._evidence.pairs)
+        alone = [slice(0), *(slice(index, index + 1) for index in range(len(features)))]
+        scores = self._evidence.scores(features, alone)
+        if scores.shape[1] <= max(self._labels[best], self._labels[second]):
+            return {}
+        odds = scores[:, self._labels[best]] - scores[:, self._labels[second]]
+        effects: dict[str, float] = {}
+        for field, word, effect in zip(features["field"], spelt, (odds[1:] - odds[0]).tolist()):
+            if abs(effect) > 1e-12:
+                name = readout.feature_name(self._fields.known[field], word)
+                effects[name] = effects.get(name, 0.0) + effect
+        return dict(sorted(effects.items(), key=lambda item: -abs(item[1])))
+
+    def export(self) -> dict[str, Any]:
+        evidence = self._evidence.export()
+        return {"classes": self.classes_, "fields": self._fields.known, "evidence": evidence}
+
+    def restore(self, learnt: Mapping[str, Any]) -> None:
+        self._add_classes(map(as_key, learnt["classes"]))
+        for field in learnt["fields"]:
+            self._fields.add(Field(*field))
+        self._evidence.restore(learnt["evidence"], self._fields.known, self.classes_)

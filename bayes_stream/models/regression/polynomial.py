@@ -1,0 +1,282 @@
+"""Polynomial regression with the degree, the noise and the prior's width integrated out.
+
+The coefficients have Zellner's g-prior, the constant a flat prior and the noise 1/σ², so no
+result depends on the units or the offset of x or y. One triangular factor holds every degree's
+fit, and the evidence of each degree and width follows from it in closed form.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.models.base import Forecasts
+from bayes_stream.models.checks import checked_weight, fading, require
+from bayes_stream.models.elementary import dot, exp, largest, log, softmax, sum_of
+from bayes_stream.models.regression.factor import absorb, log_t_constant, scale, t_variance, whiten
+from bayes_stream.models.regression.numeric import (
+    LOG_DENSITY,
+    MEAN,
+    STDDEV,
+    StudentRegressor,
+    number,
+    single_number,
+)
+
+# The prior's widths: the variance of the curve over that of the noise, which is g / n.
+WIDTHS = 10.0 ** np.arange(-2, 14)
+_SEEN, _ORIGIN, _UNIT, _LEVEL = range(4)  # x is measured from an origin in a unit, y from a level
+_SCORE, _WEIGHT, _CENTRE, _SPREAD, _SPARE = range(5)  # rows of the grid of degrees and widths
+_NO_FORECASTS = np.empty((0, 3))
+_LEAST_PIVOT = 1e-10  # below this share of its column, a power adds nothing to the lower ones
+_FARTHEST = 1e12  # units from the origin; keeps the powers finite
+
+
+@inlined
+def _standardised(frame: Array, x: float) -> float:
+    return (x - frame[_ORIGIN]) / frame[_UNIT] if frame[_UNIT] else 0.0
+
+
+@inlined
+def _fill_powers(row: Array, u: float) -> None:
+    row[0] = 1.0
+    for power in range(1, len(row) - 1):
+        row[power] = row[power - 1] * u
+
+
+@inlined
+def _is_supported(factor: Array, degree: int) -> bool:
+    for lower in range(degree):
+        if abs(factor[degree, degree]) <= _LEAST_PIVOT * abs(factor[lower, degree]):
+            return False
+    return factor[degree, degree] != 0
+
+
+@inlined
+def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: Array) -> None:
+    """Each model's log evidence against a constant, and its prediction at a whitened x."""
+    seen, last, widths = frame[_SEEN], len(whitened), len(WIDTHS)
+    freedom, total = seen - 1, 0.0
+    for line in range(1, last + 1):
+        total += factor[line, last] ** 2
+    level = frame[_LEVEL] + whitened[0] * factor[0, last]
+    fit = leverage = explained = 0.0
+    supported = True
+    for degree in range(last):
+        if degree:
+            supported &= total > 0 and freedom > degree and _is_supported(factor, degree)
+        if degree and supported:
+            fit += whitened[degree] * factor[degree, last]
+            leverage += whitened[degree] ** 2
+            explained += factor[degree, last] ** 2
+        residual = 0.0
+        for line in range(degree + 1, last + 1):
+            residual += factor[line, last] ** 2
+        for width in range(widths):
+            at, rest = degree * widths + width, 1 / (1 + seen * WIDTHS[width])
+            squares = residual + explained * rest
+            score = 0.5 * (degree * log(rest) - freedom * log(squares / total))
+            grid[_SCORE, at] = (score if degree else 0.0) if supported else -np.inf
+            grid[_CENTRE, at] = level + (1 - rest) * fit
+            grid[_SPREAD, at] = squares / freedom * (1 + 1 / seen + (1 - rest) * leverage)
+
+
+@inlined
+def _choose(grid: Array, integrate: bool, posterior: Array) -> None:
+    """Set the posterior over degrees, and the weights with which the models predict."""
+    scores, weights, widths = grid[_SCORE], grid[_WEIGHT], len(WIDTHS)
+    softmax(scores, weights)
+    for degree in range(len(posterior)):
+        posterior[degree] = sum_of(weights[degree * widths : (degree + 1) * widths])
+    if not integrate:
+        best = largest(scores)
+        for at in range(len(weights)):
+            weights[at] = scores[at] == best
+        scale(weights, 1 / sum_of(weights))
+
+
+@inlined
+def _forecast(grid: Array, freedom: float, y: float, forecast: Array) -> None:
+    weights, centres, spreads = grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD]
+    mean, between = centres[0], 0.0
+    for at in range(len(weights)):
+        mean += weights[at] * (centres[at] - centres[0])
+    forecast[MEAN], forecast[STDDEV], forecast[LOG_DENSITY] = mean, math.inf, math.nan
+    if not (freedom > 0 and spreads[0] > 0 and spreads[0] < math.inf):
+        return
+    shapes = grid[_SCORE]
+    for at in range(len(weights)):
+        between += weights[at] * (centres[at] - mean) ** 2
+    forecast[STDDEV] = math.sqrt(t_variance(dot(weights, spreads), freedom) + between)
+    if y != y:
+        return
+    for at in range(len(weights)):
+        distance = min((y - centres[at]) ** 2 / spreads[at], 1e300)
+        tail = (freedom + 1) * log(1 + distance / freedom) if freedom < math.inf else distance
+        shapes[at] = log(weights[at]) - 0.5 * (log(spreads[at]) + tail) if weights[at] else -np.inf
+    most = largest(shapes)
+    for at in range(len(weights)):
+        shapes[at] = exp(shapes[at] - most)
+    density = most + math.log(sum_of(shapes))
+    forecast[LOG_DENSITY] = log_t_constant(freedom) + density
+
+
+@inlined
+def _follow(factor: Array, frame: Array, x: float, y: float) -> None:
+    """Keep x's origin and unit near the records, so that high powers keep their digits."""
+    last = len(factor) - 1
+    if frame[_SEEN] == 0:
+        frame[_ORIGIN], frame[_LEVEL] = x, y
+    away = abs(x - frame[_ORIGIN])
+    if away > 16 * frame[_UNIT]:
+        for power in range(1, last):
+            for line in range(power + 1):
+                factor[line, power] *= (frame[_UNIT] / away) ** power
+        frame[_UNIT] = away
+    if last > 1 and abs(factor[0, 1]) > 2 * abs(factor[1, 1]):  # the mean is two stddevs out
+        origin = frame[_ORIGIN] + factor[0, 1] / factor[0, 0] * frame[_UNIT]
+        shift, frame[_ORIGIN] = _standardised(frame, origin), origin
+        for lowest in range(1, last):  # the binomial theorem, by Pascal's rule
+            for power in range(last - 1, lowest - 1, -1):
+                for line in range(power):
+                    factor[line, power] -= shift * factor[line, power - 1]
+
+
+@kernel
+def _predict_and_learn(
+    factor: Array,
+    frame: Array,
+    kept: float,
+    integrate: bool,
+    points: Array,
+    forecasts: Array,
+    posteriors: Array,
+    grid: Array,
+) -> None:
+    """`points` holds x, y and weight, over and over. With no posteriors to fill, it only learns."""
+    size = len(factor)
+    row, whitened = grid[_SPARE, :size], grid[_SPARE, size : 2 * size - 1]
+    for index in range(len(points) // 3):
+        x, y, weight = points[3 * index], points[3 * index + 1], points[3 * index + 2]
+        if len(posteriors):
+            _fill_powers(row, min(max(_standardised(frame, x), -_FARTHEST), _FARTHEST))
+            whiten(factor, row, whitened)
+            _weigh_models(factor, frame, whitened, grid)
+            _choose(grid, integrate, posteriors[index])
+        if len(forecasts):
+            freedom = frame[_SEEN] - 1 if integrate or frame[_SEEN] <= 1 else math.inf
+            _forecast(grid, freedom, y, forecasts[index])
+        if weight:
+            _follow(factor, frame, x, y)
+            _fill_powers(row, _standardised(frame, x))
+            row[-1] = y - frame[_LEVEL]
+            scale(row, math.sqrt(weight))
+            scale(factor, math.sqrt(kept))
+            absorb(factor, row)
+            frame[_SEEN] = frame[_SEEN] * kept + weight
+
+
+class PolynomialPosterior(StudentRegressor):
+    """The posterior over the degree of a curve through noisy points, and predictions from it.
+
+    `hyperparameters="best"` predicts from the degree, noise and width of greatest evidence.
+
+    >>> model = PolynomialPosterior()
+    >>> for x in range(30):
+    ...     model.learn_one(1_700_000_000 + 60 * x, (x - 12) ** 2 + x % 3)
+    >>> model.leading
+    2
+    """
+
+    def __init__(
+        self,
+        max_degree: int = 8,
+        hyperparameters: Literal["integrate", "best"] = "integrate",
+        field: str | None = None,
+        half_life: float | None = None,
+    ) -> None:
+        self.max_degree, self.hyperparameters = max_degree, hyperparameters
+        self.field, self.half_life = field, half_life
+        valid = isinstance(max_degree, int) and 0 <= max_degree <= 12
+        require(valid, "max_degree", max_degree, "from 0 to 12")
+        known = hyperparameters in ("integrate", "best")
+        require(known, "hyperparameters", hyperparameters, '"integrate" or "best"')
+        self._rule = fading(half_life), hyperparameters == "integrate"
+        self._factor, self._frame = np.zeros((max_degree + 2, max_degree + 2)), np.zeros(4)
+
+    def check(self, x: Any, y: Any) -> None:
+        if x is not None:
+            single_number(x, self.field)
+        if y is not None:
+            number("label", y)
+
+    def step_many(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Forecasts:
+        flat: list[float] = []
+        for x, y, weight in zip(xs, ys, weights):
+            flat += single_number(x, self.field), number("label", y) if weight else math.nan, weight
+        forecasts = np.empty((len(xs), 3))
+        return Forecasts(forecasts, None, self._run(np.array(flat, float), forecasts)[0])
+
+    def learn_one(self, x: Any, y: float, w: float = 1.0) -> None:
+        point = single_number(x, self.field), number("label", y), checked_weight(w)
+        self._run(np.array(point, float), _NO_FORECASTS, weigh=False)
+
+    def _run(self, points: Array, forecasts: Array, weigh: bool = True) -> tuple[Array, Array]:
+        degrees = self.max_degree + 1
+        posteriors = np.empty((len(points) // 3 * weigh, degrees))
+        grid = np.empty((5, degrees * len(WIDTHS)))
+        _predict_and_learn(
+            self._factor, self._frame, *self._rule, points, forecasts, posteriors, grid
+        )
+        return posteriors, grid
+
+    def _at(self, x: float) -> tuple[Array, Array]:
+        return self._run(np.array([x, math.nan, 0.0]), _NO_FORECASTS)
+
+    def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
+        _, grid = self._at(single_number(x, self.field))
+        freedom = self._frame[_SEEN] - 1 if self.hyperparameters == "integrate" else math.inf
+        return grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD], freedom
+
+    @property
+    def hypothesis_names(self) -> list[str]:
+        return [f"degree {degree}" for degree in range(self.max_degree + 1)]
+
+    @property
+    def posterior(self) -> dict[int, float]:
+        """The probability of each degree. One that the points cannot yet test has none."""
+        return dict(enumerate(self._at(self._frame[_ORIGIN])[0][0].tolist()))
+
+    @property
+    def leading(self) -> int:
+        """The most probable degree."""
+        posterior = self.posterior
+        return max(posterior, key=posterior.__getitem__)
+
+    @property
+    def log_evidence(self) -> float:
+        """log p(all y | all x), with the improper priors counted as densities of one."""
+        seen, total = self._frame[_SEEN], float((self._factor[1:, -1] ** 2).sum())
+        if seen <= 1 or not total:
+            return 0.0
+        scores, half = self._at(self._frame[_ORIGIN])[1][_SCORE], (seen - 1) / 2
+        constant = math.lgamma(half) - half * math.log(math.pi * total) - 0.5 * math.log(seen)
+        return float(constant + np.logaddexp.reduce(scores) - math.log(np.isfinite(scores).sum()))
+
+    @property
+    def labels_learnt(self) -> int:
+        return round(self._frame[_SEEN])
+
+    @property
+    def nbytes(self) -> int:
+        return self._factor.nbytes
+
+    def export(self) -> dict[str, Any]:
+        return {"factor": self._factor, "frame": self._frame}
+
+    def restore(self, learnt: Mapping[str, Any]) -> None:
+        self._factor, self._frame = learnt["factor"].copy(), learnt["frame"].copy()

@@ -1,0 +1,1 @@
+"""A posterior over hypotheses, one observation at a time."""
