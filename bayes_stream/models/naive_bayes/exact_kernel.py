@@ -33,6 +33,7 @@ MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
 # goes to those with the fewest impossible words, not to NaN.
 VANISHING_ALPHA = 1e-120
 _IMPOSSIBLE = 1e-100
+_REPEATS = 8  # of a word, which are queued without counting
 _LARGEST_LOG = 700.0
 _QUEUED, _GROUP = 256, 4  # words in one product, and in one pass over the classes
 
@@ -111,14 +112,15 @@ def _safe_factors(variant: int, table: Table, features: Array, alpha: float) -> 
         if feature.known:
             most = max(most, table.words[np.uint64(feature.row)].total)
     largest_log = math.log1p(most / alpha) * (2 if variant == BERNOULLI else 1)
-    return int(min(_LARGEST_LOG / largest_log, _QUEUED - _GROUP))
+    return int(min(_LARGEST_LOG / largest_log, _QUEUED - _REPEATS))
 
 
 @inlined
 def _enqueue(queue: Array, size: int, row: int, repeats: int) -> None:
-    for first in range(size, size + repeats, _GROUP):  # nearly always once, so it is predicted
-        for member in range(_GROUP):
-            queue[np.uint64(first + member)] = row
+    for member in range(_REPEATS):  # nearly always enough, so the next loop is predicted
+        queue[np.uint64(size + member)] = row
+    for member in range(_REPEATS, repeats):
+        queue[np.uint64(size + member)] = row
 
 
 @inlined
@@ -137,10 +139,10 @@ def _score_ratios(variant: int, table: Table, features: Array, alpha: float, sco
                 elif denses + sparses + repeats > room:
                     break
                 else:
-                    _enqueue(dense, denses, feature.row, repeats)
-                    _enqueue(sparse, sparses, feature.row, repeats)
-                    denses += repeats * is_dense(table, word)
-                    sparses += repeats * (not is_dense(table, word))
+                    as_dense = repeats * is_dense(table, word)
+                    _enqueue(dense, denses, feature.row, as_dense)
+                    _enqueue(sparse, sparses, feature.row, repeats - as_dense)
+                    denses, sparses = denses + as_dense, sparses + repeats - as_dense
             index += 1
         if variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
             _score_rows(signed(MULTINOMIAL), table, dense[:denses], sparse[:sparses], alpha, scores)
