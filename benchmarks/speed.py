@@ -34,7 +34,8 @@ from benchmarks.pickled import river_model
 from tests import jobs
 from tests.learners import Driver
 
-RUNS = 5
+RUNS = 3
+CLOSE_RUNS = 5  # against Vowpal Wabbit, where the margins are small
 
 
 def seconds(action):
@@ -43,10 +44,10 @@ def seconds(action):
     return time.perf_counter() - started
 
 
-def _race(name, ours, count, theirs, their_count=None):
+def _race(name, ours, count, theirs, their_count=None, runs=RUNS):
     """Records a second. Ours runs once beforehand, to load its kernels."""
     ours()
-    times = [(seconds(ours), seconds(theirs)) for _ in range(RUNS)]
+    times = [(seconds(ours), seconds(theirs)) for _ in range(runs)]
     our_time, their_time = map(median, zip(*times))
     our_rate, their_rate = count / our_time, (their_count or count) / their_time
     return name, f"{our_rate:,.0f}", f"{their_rate:,.0f}", f"{our_rate / their_rate:.1f}x"
@@ -85,11 +86,15 @@ def blocks(data, scratch):
         classes = len(vowpal.write_examples(scratch / "examples", words, ys))
         plain, auto = (_in_a_block(kind, xs, ys) for kind in (bs.MultinomialNB, bs.AutoNB))
         peer = partial(vowpal.run, scratch / "examples", classes)
-        yield _race(f"{name}: MultinomialNB, Vowpal Wabbit", plain, len(ys), peer)
+        yield _race(f"{name}: MultinomialNB, Vowpal Wabbit", plain, len(ys), peer, runs=CLOSE_RUNS)
         with _one_core():  # Vowpal Wabbit parses on a second thread; we use one
-            yield _race(f"{name}: the same, both on one core", plain, len(ys), peer)
+            yield _race(
+                f"{name}: the same, both on one core", plain, len(ys), peer, runs=CLOSE_RUNS
+            )
         peer = partial(peer, scratch / "out")
-        yield _race(f"{name}: AutoNB, the same with probabilities", auto, len(ys), peer)
+        yield _race(
+            f"{name}: AutoNB, the same with probabilities", auto, len(ys), peer, runs=CLOSE_RUNS
+        )
         peer = _one_by_one(river_model, xs[:2000], ys[:2000])
         yield _race(f"{name}: MultinomialNB, river", plain, len(ys), peer, 2000)
 
@@ -291,7 +296,7 @@ def command_line(data, scratch):
     for name in data.large:
         events, ours = data.events(name), partial(run, data.path(name))
         script = _command(sys.executable, "-m", "benchmarks.vowpal", data.path(name), scratch)
-        yield _race(f"{name}: run, Vowpal Wabbit", ours, len(events), script)
+        yield _race(f"{name}: run, Vowpal Wabbit", ours, len(events), script, runs=CLOSE_RUNS)
         yield _race(
             f"{name}: run, river",
             ours,
