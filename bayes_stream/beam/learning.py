@@ -4,6 +4,7 @@ import time
 import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
 import apache_beam as beam
@@ -28,8 +29,7 @@ from bayes_stream.learner.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, d
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
-# How far superseded entries may swell storage. Rewriting holds up commits, and disk is cheap.
-_STATE_GROWTH, _LOG_GROWTH = 2, 4
+_ROWS_AT_ONCE = 5000  # predictions in an element, roughly
 _PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
 _WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
@@ -43,18 +43,6 @@ class Checkpoint(NamedTuple):
     entries: list[Entry]
 
 
-class SliceResult(NamedTuple):
-    """What one slice of a local job did to its only shard."""
-
-    entries: list[Entry]
-    whole: bool  # whether these replace all earlier entries
-    stamp: int
-    totals: dict[str, Any]
-    keys: int
-    clock: int
-    due: int | None
-
-
 @dataclass(frozen=True)
 class Durability:
     """Where a shard comes from when its state is empty, and what it leaves behind."""
@@ -63,16 +51,26 @@ class Durability:
     start_from: str | None = None
     every: float = CHECKPOINT_EVERY
     launch: int = 0
-    in_slices: bool = False  # of a local job, which stores each SliceResult in `checkpoint` itself
 
 
-class _Stamp(msgspec.Struct, array_like=True):
+class Stamp(msgspec.Struct, array_like=True):
     version: int
     settings: int  # a checksum of them
     stamp: int = 0
     pieces: int = 0
     timer: int | None = None
     checkpointed: float = 0.0
+
+
+class Applied(NamedTuple):
+    """What a block did to its shard."""
+
+    number: int
+    block: Block
+    shard: Shard
+    entries: list[Entry]
+    whole: bool  # whether these replace all earlier entries
+    out: Output
 
 
 _decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
@@ -85,9 +83,10 @@ class Learn(beam.DoFn):
     LOG = userstate.BagStateSpec("log", coders.BytesCoder())
     TIMER = userstate.TimerSpec("due", TimeDomain.WATERMARK)
 
+    GROWTH = 2  # how far superseded entries may swell storage
+
     def __init__(self, recipe: Recipe, shards: int, top: int, durability: Durability) -> None:
         self._recipe, self._shards, self._top, self._durability = recipe, shards, top, durability
-        self._in_slice = durability.in_slices
         self._settings = zlib.crc32(state.pack([recipe.settings, shards]))
 
     def process(
@@ -97,7 +96,10 @@ class Learn(beam.DoFn):
         log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
-        return self._apply(element[0], decode_block(element[1]), stamp, log, timer)
+        return self._apply(element[0], self._block_in(element[1]), stamp, log, timer)
+
+    def _block_in(self, value: bytes) -> Block:
+        return decode_block(value)
 
     @userstate.on_timer(TIMER)
     def on_timer(
@@ -111,38 +113,34 @@ class Learn(beam.DoFn):
         # Runners drop state when the global window ends, and Flink's `stop` ends it.
         ending = now.micros >= _WINDOW_END
         until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
-        return self._apply(number, Block({}, until), stamp, log, timer, fired=True)
+        return self._apply(number, Block({}, until), stamp, log, timer)
 
-    def _apply(
-        self, number: int, block: Block, stamp: Any, log: Any, timer: Any, fired: bool = False
-    ) -> Iterator[Any]:
+    def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
         head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
         shard = CACHE.take(head.stamp) or self._load(number, head, log)
         entries = shard.apply(block.batches, recipe, out, block.fold_at)
         if block.release is not None:
             entries += shard.release(block.release, recipe, out)
-        if whole := shard.take_rewrite(_LOG_GROWTH if self._in_slice else _STATE_GROWTH):
-            entries = shard.entries()
+        whole = shard.take_rewrite(self.GROWTH)
         head.stamp = new_stamp()
-        ending = fired and block.release == FOREVER
-        if self._in_slice:
-            totals, keys = dict(out.totals), len(shard.logs)
-            saved: Any = SliceResult(
-                entries, whole, head.stamp, totals, keys, shard.clock, shard.due
-            )
-        else:
-            self._store(entries, whole, head, log)
-            saved = self._checkpoint(number, shard, head, ending)
-            if not ending:
-                self._arm(timer, head, shard.due, fired)
+        applied = Applied(number, block, shard, shard.entries() if whole else entries, whole, out)
+        saved = self._keep(applied, head, log, timer)
         stamp.write(msgspec.msgpack.encode(head))
         CACHE.put(head.stamp, shard, shard.nbytes, recipe.cache_bytes)
         return _emit(out, saved)
 
-    def _read(self, stamp: Any, block: Block) -> _Stamp:
+    def _keep(self, applied: Applied, head: Stamp, log: Any, timer: Any) -> Checkpoint | None:
+        """Make a block's effects durable. Only the timer asks for a release."""
+        self._store(applied.entries, applied.whole, head, log)
+        ending, fired = applied.block.release == FOREVER, applied.block.release is not None
+        if not ending:
+            self._arm(timer, head, applied.shard.due, fired)
+        return self._checkpoint(applied.number, applied.shard, head, ending)
+
+    def _read(self, stamp: Any, block: Block) -> Stamp:
         if not (stored := stamp.read()):
-            return _Stamp(state.VERSION, self._settings, block.stamp, checkpointed=time.time())
-        head = msgspec.msgpack.decode(stored, type=_Stamp)
+            return Stamp(state.VERSION, self._settings, block.stamp, checkpointed=time.time())
+        head = msgspec.msgpack.decode(stored, type=Stamp)
         state.check_version(head.version, "the runner's state")
         if head.settings != self._settings:
             raise state.StateError(
@@ -151,13 +149,13 @@ class Learn(beam.DoFn):
             )
         return head
 
-    def _load(self, number: int, head: _Stamp, log: Any) -> Shard:
+    def _load(self, number: int, head: Stamp, log: Any) -> Shard:
         if head.pieces:
             pieces = sorted(log.read())  # a bag has no order; each piece starts with its number
             changes = b"".join(piece[8:] for piece in pieces)
             return Shard(entry for change in _frames(changes) for entry in _decode_entries(change))
         shard = Shard(self._origin(number))
-        if not self._in_slice and shard.entries():
+        if shard.entries():
             self._store(shard.entries(), True, head, log)
         return shard
 
@@ -173,7 +171,7 @@ class Learn(beam.DoFn):
             return origins.carried_over(saved, recipe, number, self._shards)
         return []
 
-    def _store(self, entries: list[Entry], whole: bool, head: _Stamp, log: Any) -> None:
+    def _store(self, entries: list[Entry], whole: bool, head: Stamp, log: Any) -> None:
         if whole:
             log.clear()
         change = msgspec.msgpack.encode(entries)
@@ -183,16 +181,14 @@ class Learn(beam.DoFn):
             head.pieces += 1
         Metrics.counter(NAMESPACE, "state_bytes_written").inc(len(framed))
 
-    def _checkpoint(
-        self, number: int, shard: Shard, head: _Stamp, final: bool
-    ) -> Checkpoint | None:
+    def _checkpoint(self, number: int, shard: Shard, head: Stamp, final: bool) -> Checkpoint | None:
         if not final and time.time() - head.checkpointed < self._durability.every:
             return None
         head.checkpointed = time.time()
         file = ShardFile(self._durability.launch, final, number, self._shards)
         return Checkpoint(file, self._recipe.settings, shard.entries())
 
-    def _arm(self, timer: Any, head: _Stamp, due: int | None, fired: bool) -> None:
+    def _arm(self, timer: Any, head: Stamp, due: int | None, fired: bool) -> None:
         """One timer serves both ends, as Beam's timer tags are not portable."""
         wanted = _WINDOW_END
         if due is not None and due > -FOREVER:
@@ -210,12 +206,13 @@ def _frames(data: bytes) -> Iterator[memoryview]:
         rest = rest[end:]
 
 
-def _emit(out: Output, saved: Any) -> Iterator[Any]:
+def _emit(out: Output, saved: Checkpoint | None) -> Iterator[Any]:
     for name in _COUNTED:
         if out.totals[name]:
             Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
-    if out.predictions:
-        yield Predictions.joined(out.predictions)
+    ends = accumulate(map(len, out.predictions))
+    for _, parts in groupby(out.predictions, lambda _: next(ends) // _ROWS_AT_ONCE):
+        yield Predictions.joined(list(parts))
     yield from (TaggedOutput(REPORTS, report) for report in out.reports)
     yield from (TaggedOutput(REJECTED, rejected) for rejected in out.rejected)
     if saved:

@@ -1,30 +1,58 @@
 """The job's graph, run over one slice."""
 
 import copy
-from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
-from bayes_stream.beam.learning import Durability, Learn, SliceResult, learn
+from bayes_stream.beam.learning import Applied, Durability, Learn, Stamp, learn
+from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.shard import Block, Recipe, encode_block
-
-# FnApiRunner runs in this process, so a slice and its outcome are handed over here, by graph.
-# Through the graph they would be pickled.
-_handed: dict[int, Any] = {}
+from bayes_stream.learner.shard import Block, Recipe, Shard
 
 
-def _take_slice(_: Any, caller: int) -> Iterator[tuple[int, bytes]]:
-    yield 0, _handed.pop(caller)
+class SliceResult(NamedTuple):
+    """What one slice did to the job's only shard."""
+
+    entries: list[Entry]
+    whole: bool  # whether these replace all earlier entries
+    stamp: int
+    totals: dict[str, Any]
+    keys: int
+    clock: int
+    due: int | None
 
 
-def _give_change(change: SliceResult, caller: int) -> None:
-    _handed[caller] = change
+# FnApiRunner runs in this process, so a slice and its result are handed over here, by checkpoint
+# folder. Through the graph they would be copied several times.
+_handed: dict[str | None, Any] = {}
+
+
+class _LearnSlice(Learn):
+    """The runner's state lasts for one slice, so the commit loop stores the entries itself."""
+
+    GROWTH = 4  # rewriting holds up commits, and disk is cheap
+
+    def _block_in(self, value: bytes) -> Block:
+        return _handed.pop(self._durability.checkpoint)
+
+    def _load(self, number: int, head: Stamp, log: Any) -> Shard:
+        return Shard(self._origin(number))
+
+    def _keep(self, applied: Applied, head: Stamp, log: Any, timer: Any) -> None:
+        _handed[self._durability.checkpoint] = SliceResult(
+            entries=applied.entries,
+            whole=applied.whole,
+            stamp=head.stamp,
+            totals=dict(applied.out.totals),
+            keys=len(applied.shard.logs),
+            clock=applied.shard.clock,
+            due=applied.shard.due,
+        )
 
 
 class SliceGraph:
@@ -34,23 +62,22 @@ class SliceGraph:
     def __init__(
         self, recipe: Recipe, top: int, checkpoint: str, folder: str, publish: Topic | None
     ):
+        self._checkpoint = checkpoint
         self._options = PipelineOptions([], save_main_session=False)
         pipeline = beam.Pipeline(FnApiRunner(), self._options)
-        read = beam.FlatMap(_take_slice, id(self)).with_output_types(tuple[int, bytes])
-        step = Learn(recipe, 1, top, Durability(checkpoint, in_slices=True))
-        result = learn(pipeline | beam.Impulse() | read, step)
+        start = pipeline | beam.Create([(0, b"")])
+        result = learn(start, _LearnSlice(recipe, 1, top, Durability(checkpoint)))
         write_results(result, folder, publish)
-        _ = result.checkpoints | beam.Map(_give_change, id(self))
         self._graph = pipeline.to_runner_api(
             default_environment=EmbeddedPythonEnvironment.default()
         )
 
     def run(self, block: Block) -> SliceResult:
-        _handed[id(self)] = encode_block(block)
+        _handed[self._checkpoint] = block
         try:
             FnApiRunner().run_via_runner_api(copy.deepcopy(self._graph), self._options)
         except RuntimeError as error:  # Beam's wrapping would hide a plain cause, like a full disk
             if isinstance(cause := error.__cause__ or error.__context__, OSError | ValueError):
                 raise cause from None
             raise
-        return _handed.pop(id(self))
+        return _handed.pop(self._checkpoint)

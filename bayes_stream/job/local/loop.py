@@ -30,8 +30,7 @@ from bayes_stream.learner.parsing import Parser
 from bayes_stream.learner.shard import FOLD_AT, Block, Shard
 
 if TYPE_CHECKING:
-    from bayes_stream.beam.learning import SliceResult
-    from bayes_stream.job.local.graph import SliceGraph
+    from bayes_stream.job.local.graph import SliceGraph, SliceResult
 
 WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
