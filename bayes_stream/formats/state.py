@@ -1,14 +1,16 @@
 """State as bytes: plain values and NumPy arrays in MessagePack, compressed and checksummed."""
 
+import math
 from typing import Any
 
-import msgspec
 import numpy as np
 import zstandard
+from msgspec import msgpack
 
 VERSION = 1
 _MAGIC = b"BYST"
 _LARGE = 8 << 20
+_SIZE_BYTES = 8
 _ARRAY = 1  # the MessagePack extension type
 
 
@@ -16,30 +18,45 @@ class StateError(ValueError):
     """Stored state cannot be used."""
 
 
-def _encode_other(value: Any) -> Any:
-    if isinstance(value, np.generic):
-        return value.item()
-    if not isinstance(value, np.ndarray):
-        raise TypeError(f"{value!r:.80} cannot be stored; use a string, a number or a tuple")
-    content = (value.dtype.str, value.shape, np.ascontiguousarray(value).reshape(-1).data)
-    return msgspec.msgpack.Ext(_ARRAY, msgspec.msgpack.encode(content))
+def _parts(state: Any) -> list[Any]:
+    """The size of the MessagePack, itself, and then its arrays' bytes, which are not copied."""
+    contents = []
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        if not isinstance(value, np.ndarray):
+            raise TypeError(f"{value!r:.80} cannot be stored; use a string, a number or a tuple")
+        contents.append(value.ravel().view(np.uint8))
+        return msgpack.Ext(_ARRAY, msgpack.encode((value.dtype.str, value.shape)))
+
+    plain = msgpack.encode(state, enc_hook=set_aside)
+    return [len(plain).to_bytes(_SIZE_BYTES), plain, *contents]
 
 
-def _decode_array(_: int, data: memoryview) -> Any:
-    dtype, shape, content = _array_decoder.decode(data)
-    return np.frombuffer(content, dtype).reshape(shape).copy()
+def pack(state: Any) -> bytes:
+    return b"".join(_parts(state))
 
 
-_array_decoder = msgspec.msgpack.Decoder(tuple[str, list[int], memoryview])
-pack = msgspec.msgpack.Encoder(enc_hook=_encode_other).encode
-unpack = msgspec.msgpack.Decoder(ext_hook=_decode_array).decode
+def _unpack(packed: bytes) -> Any:
+    at = _SIZE_BYTES + int.from_bytes(packed[:_SIZE_BYTES])
+
+    def next_array(_: int, head: memoryview) -> Any:
+        nonlocal at
+        dtype, shape = msgpack.decode(head)
+        array = np.frombuffer(packed, dtype, math.prod(shape), at).reshape(shape).copy()
+        at += array.nbytes
+        return array
+
+    return msgpack.decode(memoryview(packed)[_SIZE_BYTES:at], ext_hook=next_array)
 
 
 def dump(state: Any) -> bytes:
-    packed = pack(state)
-    threads = 2 if len(packed) > _LARGE else 0
-    compressor = zstandard.ZstdCompressor(1, write_checksum=True, threads=threads)
-    return _MAGIC + bytes([VERSION]) + compressor.compress(packed)
+    parts = _parts(state)
+    size = sum(map(len, parts))
+    compressor = zstandard.ZstdCompressor(1, write_checksum=True, threads=2 * (size > _LARGE))
+    frame = compressor.compressobj(size)
+    return b"".join([_MAGIC, bytes([VERSION]), *map(frame.compress, parts), frame.flush()])
 
 
 def load(data: bytes) -> Any:
@@ -47,7 +64,7 @@ def load(data: bytes) -> Any:
         raise StateError("these bytes are not bayes-stream state")
     check_version(data[len(_MAGIC)], "this state")
     try:
-        return unpack(zstandard.decompress(memoryview(data)[len(_MAGIC) + 1 :]))
+        return _unpack(zstandard.decompress(memoryview(data)[len(_MAGIC) + 1 :]))
     except zstandard.ZstdError as error:
         raise StateError(f"the state is damaged: {error}") from error
 

@@ -286,7 +286,7 @@ class Joiner:
 
     def export(self) -> list[Any]:
         held = msgspec.msgpack.encode([list(memory.values()) for memory in self._memories])
-        return [self.clock, self._texts_ahead, held]
+        return [self.clock, self._texts_ahead, np.frombuffer(held, np.uint8)]
 
     def restore(self, state: list[Any]) -> None:
         self.clock, self._texts_ahead, stored = state

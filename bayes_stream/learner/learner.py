@@ -1,7 +1,7 @@
 """One key's model, with everything around it."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from itertools import compress, groupby
 from operator import attrgetter
@@ -52,8 +52,8 @@ class _Turn:
     The first two stages may be some turns ahead of the last, so each notes its figures here.
     """
 
-    steps: Steps | None
     figures: dict[str, Any] | None  # if a report is due
+    accepted: list[tuple[Steps, Callable[[], Forecasts]]] = field(default_factory=list)
     forecasts: list[tuple[Steps, Forecasts]] = field(default_factory=list)
     refused: list[tuple[Event, str]] = field(default_factory=list)
 
@@ -186,16 +186,17 @@ class Learner:
             part, start = events[start : start + to_report], start + to_report
             steps = self._joiner.steps(part, self._rejects.source)
             self.counters["events"] += len(part)
-            figures = self._joining_figures() if len(part) == to_report else None
-            yield _Turn(Steps.of(steps) if steps else None, figures)
+            turn = _Turn(self._joining_figures() if len(part) == to_report else None)
+            if steps:
+                self._offer(Steps.of(steps), turn)
+            yield turn
 
     def _forecast(self, turn: _Turn) -> _Turn:
-        if turn.steps:
-            self._take_steps(turn.steps, turn)
+        turn.forecasts = [(steps, forecast()) for steps, forecast in turn.accepted]
         turn.figures = turn.figures and self._with_model_figures(turn.figures)
         return turn
 
-    def _take_steps(self, steps: Steps, turn: _Turn) -> None:
+    def _offer(self, steps: Steps, turn: _Turn) -> None:
         weights = steps.weights.tolist()
         if self.classes:
             values = self.classes.values
@@ -203,15 +204,15 @@ class Learner:
         else:
             ys = [label if weight else None for label, weight in zip(steps.labels, weights)]
         try:
-            forecasts = self.model.step_many([event.x for event in steps.events], ys, weights)
-            turn.forecasts.append((steps, forecasts))
+            forecast = self.model.accept_steps([event.x for event in steps.events], ys, weights)
+            turn.accepted.append((steps, forecast))
         except ValueError as error:
             # Parsing cannot foresee every refusal: a user's function may fail on a late label.
             if len(ys) == 1:
                 turn.refused.append((steps.events[0], str(error)))
             else:
                 for step in steps.singly():
-                    self._take_steps(step, turn)
+                    self._offer(step, turn)
 
     def _score(self, steps: Steps, forecasts: Forecasts) -> None:
         labels = np.fromiter(steps.labels, float)

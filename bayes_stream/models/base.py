@@ -1,7 +1,7 @@
 """What every model offers to the stream, and models as bytes."""
 
 import abc
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -32,6 +32,13 @@ class Model(Described, abc.ABC):
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
         """Predict each record, then learn it with its weight: 0 does not, and -1 unlearns."""
+
+    def accept_steps(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Callable[[], Forecasts]:
+        """`step_many` in two halves. This one may refuse; the one that it returns cannot."""
+        forecasts = self.step_many(xs, ys, weights)
+        return lambda: forecasts
 
     @abc.abstractmethod
     def check(self, x: Any, y: Any) -> None:

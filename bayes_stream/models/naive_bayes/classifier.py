@@ -1,6 +1,6 @@
 """The interface that all naive Bayes models share."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import compress, repeat
 from typing import Any
 
@@ -122,6 +122,19 @@ class NaiveBayes(Model, base.Classifier):
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
         return self._in_blocks(xs, ys, weights, ABSENT)
+
+    def accept_steps(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
+    ) -> Callable[[], Forecasts]:
+        """The second half is the kernel's, so one thread may run it while another accepts more."""
+        block = self._block(xs, ys, weights)
+        posteriors = np.full((len(xs), len(self.classes_)), ABSENT)
+
+        def forecast() -> Forecasts:
+            self._run(block, posteriors)
+            return Forecasts(posteriors, block.steps["unseen"].copy())
+
+        return forecast
 
     def _in_blocks(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
