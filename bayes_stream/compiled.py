@@ -16,11 +16,18 @@ import numpy as np
 from numba.core import caching
 
 Array = np.ndarray[Any, Any]
-# In a kernel, `signed(x)` widens a small or unsigned integer, and keeps a constant from having a
-# callee compiled again for its value.
+# In a kernel, `signed(x)` widens a small or unsigned integer. It and `flag(x)` also keep a constant
+# from having a callee compiled again for its value.
 signed: Any = np.int64
+flag: Any = np.bool_
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS = {
+    "nogil": True,
+    "error_model": "numpy",
+    "_nrt": False,
+    "no_cfunc_wrapper": True,
+    "forceinline": True,  # a call would copy seven words for each array in its arguments
+}
 
 
 @functools.cache
@@ -75,8 +82,8 @@ def fixed_kernel(function: Callable[..., int]) -> Callable[..., int]:
 
 def inlined(function: _Function, fastmath: Any = False) -> _Function:
     """Compile a function that only kernels call."""
-    options = {"no_cpython_wrapper": True, "forceinline": True, "fastmath": fastmath}
-    return cast(_Function, numba.njit(**options, **_OPTIONS)(function))
+    compile_ = numba.njit(no_cpython_wrapper=True, fastmath=fastmath, **_OPTIONS)
+    return cast(_Function, compile_(function))
 
 
 def fused(function: _Function) -> _Function:

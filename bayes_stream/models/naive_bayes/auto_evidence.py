@@ -58,15 +58,15 @@ class TunedEvidence(Evidence):
         step, self.tuning.doubt[1] = self.tuning.doubt[1], _NO_ALARM
         return None if step == _NO_ALARM else int(step)
 
-    def scores(self, features: Array, chosen: Sequence[slice]) -> Array:
-        look_up(self.table, features)
-        auto_kernel.weigh(features)
+    def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
+        auto_kernel.weigh(bag, groups)
         classes = len(self.table.class_weights)
         sheet = np.empty((self.tuning.blend.shape[1], classes))
-        totals = np.empty((len(chosen), classes))
+        totals = np.empty((len(choices), classes))
         model = self.table, self.moments, self.tuning
-        for part, total in zip(chosen, totals):
-            auto_kernel.blended_scores(*model, features[part], sheet, total)
+        for chosen, total in zip(choices, totals):
+            look_up(self.table, bag, chosen, True)
+            auto_kernel.blended_scores(*model, bag, chosen, sheet, total)
         return totals
 
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None:

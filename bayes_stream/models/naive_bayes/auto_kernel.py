@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, fixed_kernel, fused, inlined, kernel, signed
-from bayes_stream.features.bag import Bag, ends_field, fill_bag
+from bayes_stream.compiled import Array, fixed_kernel, flag, fused, inlined, kernel, signed
+from bayes_stream.features.bag import Bag, fill_bag, indices_in
 from bayes_stream.features.fields import NUMBER, PAIR
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import dot, largest, log, rough_log, softmax, sum_of
@@ -28,9 +28,11 @@ from bayes_stream.models.naive_bayes.table import (
     count_label,
     find_cell,
     is_dense,
+    is_known,
     is_ready,
     look_up,
     prefetch_run,
+    word_for,
 )
 
 # The scores that do not depend on the record. The first three are also the rows of `habits`.
@@ -73,21 +75,19 @@ class Tuning(NamedTuple):
 
 
 @kernel
-def weigh(features: Array) -> None:
+def weigh(bag: Bag, groups: Array) -> None:
     """Give each word log(1 + count), scaled so that each field has unit length."""
-    start, squares = 0, 0.0
-    for index, feature in enumerate(features):
-        if feature.kind == NUMBER:
-            start = index + 1
-            continue
-        count = int(min(feature.value, len(_LOG_COUNTS) - 1))
-        feature.value = _LOG_COUNTS[count] if count == feature.value else math.log1p(feature.value)
-        squares += feature.value**2
-        if ends_field(features, index):
-            unit = 4096 / math.sqrt(max(squares, 1e-300))
-            for member in features[start : index + 1]:  # sums of these round numbers are exact
-                member.value = np.ceil(member.value * unit - 1e-6) * (1 / 4096)
-            start, squares = index + 1, 0.0
+    for group in groups:
+        squares = 0.0
+        for index in range(group.first, group.stop):
+            given = bag.features[index].value
+            count = int(min(given, len(_LOG_COUNTS) - 1))
+            bag.features[index].value = _LOG_COUNTS[count] if count == given else math.log1p(given)
+            squares += bag.features[index].value ** 2
+        unit = 4096 / math.sqrt(max(squares, 1e-300))
+        for index in range(group.first, group.stop):  # sums of these round numbers are exact
+            feature = bag.features[index]
+            feature.value = np.ceil(feature.value * unit - 1e-6) * (1 / 4096)
 
 
 @inlined
@@ -110,17 +110,18 @@ def _rates(table: Table, feature: Any, unit: Any) -> tuple[Any, Any, Any]:
 
 
 @fused
-def _score_counted(table: Table, features: Array, places: Array, scores: Array) -> None:
-    """The features of one counted field. Single precision is ample for a score, and faster."""
-    field, classes, mass = features[0].field, scores.shape[1], 0.0
+def _score_counted(table: Table, bag: Bag, group: Any, places: Array, scores: Array) -> None:
+    """Words or categories. Single precision is ample for a score, and faster."""
+    field, classes, mass = group.field, scores.shape[1], 0.0
     likelihood = on_stack(MAX_CLASSES, np.float32, classes)
     share = on_stack(MAX_CLASSES, np.float32, classes)
     errors = on_stack(MAX_CLASSES, np.float32, classes)
     for label in range(classes):
         likelihood[label] = share[label] = errors[label] = 0.0
     unit = _single(1 / table.tally[0].scale)
-    for feature in features:
-        if not feature.known:
+    for place in range(group.first, group.stop):
+        feature = bag.features[bag.order[place]]
+        if not is_known(table, feature):
             continue
         word, mass = table.words[np.uint64(feature.row)], mass + feature.value
         value, per_count, per_error = _rates(table, feature, unit)
@@ -179,25 +180,29 @@ def _score_number(
 
 @kernel
 def blended_scores(
-    table: Table, moments: Array, tuning: Tuning, features: Array, scores: Array, total: Array
+    table: Table,
+    moments: Array,
+    tuning: Tuning,
+    bag: Bag,
+    groups: Array,
+    scores: Array,
+    total: Array,
 ) -> None:
-    """Fill in every score of each class, and their blend, for weighed and looked-up features."""
+    """Fill in every score of each class, and their blend, for a weighed and looked-up record."""
     flat = scores.reshape(-1)
     for index in range(len(flat)):
         flat[index] = 0.0
     _score_habits(table, tuning.habits, scores)
-    start, unit = 0, 1 / table.tally[0].scale
-    for index, feature in enumerate(features):
-        if not ends_field(features, index):
-            continue
-        field, own, start = signed(feature.field), features[start : index + 1], index + 1
+    unit = 1 / table.tally[0].scale
+    for group in groups:
+        field = group.field
         if field >= len(table.sizes):
             continue
         places = tuning.places[field]
-        if feature.kind == NUMBER:
-            _score_number(moments[field], tuning.trends[field], unit, feature.value, places, scores)
+        if group.kind == NUMBER:
+            _score_number(moments[field], tuning.trends[field], unit, group.number, places, scores)
         else:
-            _score_counted(table, own, places, scores)
+            _score_counted(table, bag, group, places, scores)
     for label in range(len(total)):
         total[label] = 0.0 if table.class_weights[label] > 0 else -np.inf
     add_blended(tuning.blend, scores, total)
@@ -216,7 +221,7 @@ def _calibrate(calibration: Array, total: Array, chances: Array, shapes: Array, 
 
 
 @inlined
-def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -> None:
+def _learn_errors(table: Table, bag: Bag, groups: Array, errors: Array, weight: float) -> None:
     surprise = weight * dot(errors, errors)
     if surprise == 0:
         return
@@ -224,10 +229,11 @@ def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -
     for label in range(len(errors)):
         mistaken[mistakes] = label
         mistakes += errors[label] != 0
-    for feature in features:
+    for place in indices_in(groups):
+        feature = bag.features[bag.order[place]]
         if feature.row < 0:
             continue
-        word, amount = table.words[feature.row], weight * feature.value
+        word, amount = table.words[np.uint64(feature.row)], weight * feature.value
         word.surprise += surprise * feature.value**2
         first, dense = np.uint64(word.first_cell), is_dense(table, word)
         for index in range(np.uint64(mistakes if dense else word.classes)):
@@ -237,16 +243,16 @@ def _learn_errors(table: Table, features: Array, errors: Array, weight: float) -
 
 
 @inlined
-def _learn_trends(moments: Array, trends: Array, features: Array, errors: Array, step: Any) -> None:
-    for feature in features:
-        if feature.kind != NUMBER:
+def _learn_trends(moments: Array, trends: Array, groups: Array, errors: Array, step: Any) -> None:
+    for group in groups:
+        if group.kind != NUMBER:
             continue
-        by_class = trends[feature.field]
+        by_class = trends[group.field]
         by_class[step.label, WEIGHT] *= _RECENT_FADING
         by_class[step.label, SCATTER] *= _RECENT_FADING
-        observe(by_class[step.label], feature.value, step.weight)
-        mean, variance = pooled(moments[feature.field])
-        deviation = _standardised(feature.value, mean, variance) if variance else 0.0
+        observe(by_class[step.label], group.number, step.weight)
+        mean, variance = pooled(moments[group.field])
+        deviation = _standardised(group.number, mean, variance) if variance else 0.0
         for label in range(len(errors)):
             by_class[label, SLOPE_SUM] += step.weight * errors[label] * deviation
             by_class[label, SLOPE_SURPRISE] += step.weight * (errors[label] * deviation) ** 2
@@ -279,25 +285,25 @@ def _watch(tuning: Tuning, chance: float, label: int, index: int) -> None:
 
 
 @inlined
-def _ration_pairs(table: Table, features: Array, error: float) -> None:
+def _ration_pairs(table: Table, bag: Bag, groups: Array, error: float) -> None:
     """Most pairs are never seen again, so only a record that surprised us may add new ones."""
     tally, (least, most) = table.tally[0], _ERROR_FOR_PAIRS
     if error < least + (most - least) * tally.words / tally.max_words:
-        for feature in features:
-            feature.value *= feature.kind != PAIR or feature.row >= 0
+        for group in groups:
+            for index in range(group.first, group.stop if group.kind == PAIR else group.first):
+                bag.features[index].value *= bag.features[index].row >= 0
 
 
 @inlined
-def _was_learnt(table: Table, features: Array, label: int) -> bool:
+def _was_learnt(table: Table, bag: Bag, groups: Array, label: int) -> bool:
     """Evidence that began as a rival lacks the records from before it, and must not lose others."""
-    for feature in features:
-        if feature.kind == NUMBER or feature.kind == PAIR:
-            continue
-        found = find_cell(table, table.words[feature.row], label) if feature.row >= 0 else -1
-        tally = table.tally[0]
-        may_be_lost = tally.evicted > 0 or (feature.row < 0 and tally.new_text == IGNORE)
-        if not may_be_lost and (found < 0 or table.counts[found] == 0):
-            return False
+    tally = table.tally[0]
+    for group in groups:
+        for feature in bag.features[group.first : group.stop]:
+            found = find_cell(table, table.words[feature.row], label) if feature.row >= 0 else -1
+            may_be_lost = tally.evicted > 0 or (feature.row < 0 and tally.new_text == IGNORE)
+            if group.kind != PAIR and not may_be_lost and (found < 0 or table.counts[found] == 0):
+                return False
     return True
 
 
@@ -331,15 +337,15 @@ def predict_and_learn(
     chances = on_stack(MAX_CLASSES, np.float64, classes)
     calibrated = on_stack(MAX_CLASSES, np.float64, classes)
     errors = on_stack(MAX_CLASSES, np.float64, classes)
+    pairs, yes = signed(PAIRS_READ), flag(True)
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
-        features = bag.features[: fill_bag(bag, data, parts, first, step.end, signed(PAIRS_READ))]
-        unseen = look_up(table, features)
+        groups = bag.groups[: fill_bag(bag, data, parts, first, step.end, pairs, yes)]
+        unseen, features = look_up(table, bag, groups, yes), bag.features[: len(indices_in(groups))]
         for feature in features:
-            if feature.known:
-                prefetch_run(table.extras, table.words[np.uint64(feature.row)])
-        weigh(features)
-        blended_scores(table, moments, tuning, features, scores, total)
+            prefetch_run(table.extras, word_for(table, feature))
+        weigh(bag, groups)
+        blended_scores(table, moments, tuning, bag, groups, scores, total)
         softmax(total, chances)
         _calibrate(tuning.calibration, total, chances, shapes, calibrated)
         if index != prepared and len(posteriors):
@@ -349,11 +355,11 @@ def predict_and_learn(
                     posteriors[index, label] = calibrated[label]
         if step.weight == 0:
             continue
-        if index != prepared and not is_ready(table, features, step.label):
+        if index != prepared and not is_ready(table, groups, step.label):
             return index
         label = step.label
         if step.weight < 0:
-            if not _was_learnt(table, features, label):
+            if not _was_learnt(table, bag, groups, label):
                 continue
             _unlearn_errors(table, features, label, step.weight)
         else:
@@ -364,11 +370,11 @@ def predict_and_learn(
                     tuning.calibration, shapes, calibrated, label, step.weight, CALIBRATION_VARIANCE
                 )
             _learn_habits(tuning.habits, chances, step, errors)
-            _ration_pairs(table, features, errors[label])
+            _ration_pairs(table, bag, groups, errors[label])
         weight = count_label(table, label, step.weight)
-        count_features(table, features, bag.text, label, weight)
-        observe_numbers(moments, features, label, weight)
+        count_features(table, bag, groups, label, weight)
+        observe_numbers(moments, groups, label, weight)
         if weight > 0:
-            _learn_errors(table, features, errors, weight)
-            _learn_trends(moments, tuning.trends, features, errors, step)
+            _learn_errors(table, bag, groups, errors, weight)
+            _learn_trends(moments, tuning.trends, groups, errors, step)
     return stop

@@ -8,7 +8,7 @@ import numpy as np
 from river import base
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.bag import features_of, tokenize
+from bayes_stream.features.bag import bag_of, singly, tokenize
 from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
 from bayes_stream.features.words import folded
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
@@ -234,16 +234,16 @@ class NaiveBayes(Model, base.Classifier):
         if len(posterior) < 2:
             return {}
         best, second = sorted(posterior, key=posterior.__getitem__, reverse=True)[:2]
-        features, spelt = features_of(self._fields.pack([x], [0]), self._evidence.pairs)
-        alone = [slice(0), *(slice(index, index + 1) for index in range(len(features)))]
-        scores = self._evidence.scores(features, alone)
+        bag, groups = bag_of(self._fields.pack([x], [0]), self._evidence.pairs)
+        alone = list(singly(bag, groups))
+        scores = self._evidence.scores(bag, groups, [groups[:0], *(group for group, _ in alone)])
         if scores.shape[1] <= max(self._labels[best], self._labels[second]):
             return {}
         odds = scores[:, self._labels[best]] - scores[:, self._labels[second]]
         effects: dict[str, float] = {}
-        for field, word, effect in zip(features["field"], spelt, (odds[1:] - odds[0]).tolist()):
+        for (group, word), effect in zip(alone, (odds[1:] - odds[0]).tolist()):
             if abs(effect) > 1e-12:
-                name = readout.feature_name(self._fields.known[field], word)
+                name = readout.feature_name(self._fields.known[group["field"][0]], word)
                 effects[name] = effects.get(name, 0.0) + effect
         return dict(sorted(effects.items(), key=lambda item: -abs(item[1])))
 

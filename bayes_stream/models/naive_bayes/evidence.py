@@ -69,8 +69,8 @@ class Evidence(abc.ABC):
         """Returns the step that it stopped at."""
 
     @abc.abstractmethod
-    def scores(self, features: Array, chosen: Sequence[slice]) -> Array:
-        """The log score of each class, for each of some slices of a record's features."""
+    def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
+        """The log score of each class, for each of some choices from a record's groups."""
 
     def _prepare(self, bag: Bag, block: Block, index: int) -> None:
         packed, step = block.packed, block.steps[index]
@@ -78,13 +78,13 @@ class Evidence(abc.ABC):
         parts = packed.parts[first : step["end"]]
         fields = max(parts["field"].max(initial=-1), parts["partner"].max(initial=-1)) + 1
         self.widen(block.fields[:fields], block.classes[: step["label"] + 1])
-        count = fill_bag(bag, packed.data, packed.parts, first, int(step["end"]), self.pairs)
-        look_up(self.table, bag.features[:count])
+        size = fill_bag(bag, packed.data, packed.parts, first, int(step["end"]), self.pairs, True)
+        look_up(self.table, bag, groups := bag.groups[:size], True)
         if self._keep_up(int(self.table.tally["new_words"][0])):
             self._recounted()
-            look_up(self.table, bag.features[:count])
+            look_up(self.table, bag, groups, True)
         self.table = upkeep.reserve(self.table, *self.table.tally[_WANTED][0].tolist())
-        self._reserve(count)
+        self._reserve(int(groups["stop"].max(initial=0)))
 
     def _keep_up(self, new_words: int) -> bool:
         tally = self.table.tally[0]

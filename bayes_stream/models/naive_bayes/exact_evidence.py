@@ -12,7 +12,6 @@ from bayes_stream.features.fields import Field, spelling, token
 from bayes_stream.models.naive_bayes import exact_kernel, moments, presence, upkeep
 from bayes_stream.models.naive_bayes.evidence import Block, Counting, Evidence
 from bayes_stream.models.naive_bayes.exact_kernel import BERNOULLI, Rule
-from bayes_stream.models.naive_bayes.table import look_up
 
 # By field, then class, then word or category.
 PseudoCounts = Mapping[Field, Mapping[Hashable, Mapping[Hashable, float]]]
@@ -44,12 +43,12 @@ class ExactEvidence(Evidence):
             *model, bag, *records, start, stop, prepared, posteriors
         )
 
-    def scores(self, features: Array, chosen: Sequence[slice]) -> Array:
-        look_up(self.table, features)
-        scores = np.empty((len(chosen), len(self.table.class_weights)))
+    def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
+        scores = np.empty((len(choices), len(self.table.class_weights)))
         model = self.rule, self.table, self.moments, self.presence
-        for part, row in zip(chosen, scores):
-            exact_kernel.log_joint(*model, features[part], row)
+        for chosen, row in zip(choices, scores):
+            exact_kernel.read_counts(self.rule, self.table, bag, chosen)
+            exact_kernel.log_joint(*model, bag, chosen, row)
         return scores
 
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None:

@@ -10,22 +10,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, fixed_kernel, fused, inlined, kernel, signed
-from bayes_stream.features.bag import ALL_PAIRS, Bag, ends_field, fill_bag
+from bayes_stream.compiled import Array, fixed_kernel, flag, fused, inlined, kernel, signed
+from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag, indices_in
 from bayes_stream.features.fields import NUMBER
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax, sum_of
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT, observe_numbers, pooled
-from bayes_stream.models.naive_bayes.presence import Presence, sum_absent, tally_counts
+from bayes_stream.models.naive_bayes.presence import Presence, has_room, sum_absent, tally_counts
 from bayes_stream.models.naive_bayes.table import (
     MAX_CLASSES,
     Table,
     cells_of,
     count_features,
     count_label,
-    is_dense,
+    is_known,
     is_ready,
     look_up,
+    word_for,
 )
 
 MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
@@ -33,9 +34,8 @@ MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
 # goes to those with the fewest impossible words, not to NaN.
 VANISHING_ALPHA = 1e-120
 _IMPOSSIBLE = 1e-100
-_REPEATS = 8  # of a word, which are queued without counting
 _LARGEST_LOG = 700.0
-_QUEUED, _GROUP = 256, 4  # words in one product, and in one pass over the classes
+_TOGETHER = 4  # words in one pass over the classes
 
 
 class Rule(NamedTuple):
@@ -59,44 +59,15 @@ def _ratio(variant: int, count: float, total: float, records: float, alpha: floa
 
 
 @inlined
-def _multiply(
-    variant: int, table: Table, row: int, place: int, label: int, alpha: float, product: Array
-) -> None:
-    """By the ratio of the cell at a place in a word's run."""
-    word = table.words[row]
-    count, records = table.counts[word.first_cell + place], table.class_weights[label]
-    product[label] *= _ratio(variant, count, word.total, records, alpha)
+def _ratio_at(variant: int, table: Table, word: Any, place: int, label: int, alpha: float) -> float:
+    """For the cell at a place in a word's run."""
+    count = table.counts[word.first_cell + place]
+    return _ratio(variant, count, word.total, table.class_weights[label], alpha)
 
 
 @inlined
-def _score_rows(
-    variant: int, table: Table, dense: Array, sparse: Array, alpha: float, scores: Array
-) -> None:
-    """Add the log of the product of some words' ratios, which must not overflow."""
-    product, classes = on_stack(MAX_CLASSES, np.float64, len(scores)), np.uint64(len(scores))
-    for label in range(classes):
-        product[label] = 1.0
-    grouped = len(dense) - len(dense) % _GROUP
-    for first in range(0, grouped, _GROUP):
-        for label in range(classes):
-            for member in range(_GROUP):
-                row = dense[np.uint64(first + member)]
-                _multiply(variant, table, row, label, label, alpha, product)
-    for row in dense[grouped:]:
-        for label in range(classes):
-            _multiply(variant, table, row, label, label, alpha, product)
-    for row in sparse:
-        word = table.words[row]
-        for place in range(np.uint64(word.classes)):
-            label = table.labels[word.first_cell + place]
-            _multiply(variant, table, row, place, label, alpha, product)
-    for label in range(classes):
-        scores[label] += log(product[label])
-
-
-@inlined
-def _score_word(variant: int, table: Table, feature: Any, alpha: float, scores: Array) -> None:
-    """For a word that the products cannot take: with pseudo-counts, or an awkward count."""
+def _score_with_logs(variant: int, table: Table, feature: Any, alpha: float, scores: Array) -> None:
+    """For a word that a product cannot take: with pseudo-counts, or a count other than one."""
     word, scale = table.words[feature.row], table.tally[0].scale
     for cell in cells_of(word):
         label, count = table.labels[cell], table.counts[cell] + table.extras[cell] * scale
@@ -105,49 +76,60 @@ def _score_word(variant: int, table: Table, feature: Any, alpha: float, scores: 
 
 
 @inlined
-def _safe_factors(variant: int, table: Table, features: Array, alpha: float) -> int:
-    """How many of these words' ratios can be multiplied without overflow."""
-    most = 0.0
-    for feature in features:
-        if feature.known:
-            most = max(most, table.words[np.uint64(feature.row)].total)
-    largest_log = math.log1p(most / alpha) * (2 if variant == BERNOULLI else 1)
-    return int(min(_LARGEST_LOG / largest_log, _QUEUED - _REPEATS))
+def _score_product(
+    variant: int, table: Table, bag: Bag, common: Array, rest: Array, alpha: float, scores: Array
+) -> None:
+    """Add the log of the product of some features' ratios, which must not overflow."""
+    product, classes = on_stack(MAX_CLASSES, np.float64, len(scores)), np.uint64(len(scores))
+    for label in range(classes):
+        product[label] = 1.0
+    together = len(common) - len(common) % _TOGETHER
+    for first in range(0, together, _TOGETHER):
+        for label in range(classes):
+            for member in range(_TOGETHER):
+                word = table.words[np.uint64(bag.features[common[np.uint64(first + member)]].row)]
+                product[label] *= _ratio_at(variant, table, word, label, label, alpha)
+    for index in common[together:]:
+        word = table.words[np.uint64(bag.features[index].row)]
+        for label in range(classes):
+            product[label] *= _ratio_at(variant, table, word, label, label, alpha)
+    for index in rest:
+        feature = bag.features[index]
+        word, known = word_for(table, feature), is_known(table, feature)
+        if known & (word.pinned | (feature.value != 1)):
+            _score_with_logs(variant, table, feature, alpha, scores)
+            continue
+        for place in range(np.uint64(word.classes * known)):
+            whose = table.labels[word.first_cell + place]
+            product[whose] *= _ratio_at(variant, table, word, place, whose, alpha)
+    for label in range(classes):
+        scores[label] += log(product[label])
 
 
 @inlined
-def _enqueue(queue: Array, size: int, row: int, repeats: int) -> None:
-    for member in range(_REPEATS):  # nearly always enough, so the next loop is predicted
-        queue[np.uint64(size + member)] = row
-    for member in range(_REPEATS, repeats):
-        queue[np.uint64(size + member)] = row
-
-
-@inlined
-def _score_ratios(variant: int, table: Table, features: Array, alpha: float, scores: Array) -> None:
-    """Words are sorted into dense and sparse ones without a branch, and scored by the batch."""
-    dense = on_stack(_QUEUED, np.uint32, _QUEUED)
-    sparse = on_stack(_QUEUED, np.uint32, _QUEUED)
-    room, index = _safe_factors(variant, table, features, alpha), 0
-    while index < len(features):
-        denses = sparses = 0
-        for feature in features[index:]:
-            if feature.known:
-                word, repeats = table.words[np.uint64(feature.row)], int(feature.value)
-                if repeats != feature.value or repeats > room or word.pinned:
-                    _score_word(variant, table, feature, alpha, scores)
-                elif denses + sparses + repeats > room:
-                    break
-                else:
-                    as_dense = repeats * is_dense(table, word)
-                    _enqueue(dense, denses, feature.row, as_dense)
-                    _enqueue(sparse, sparses, feature.row, repeats - as_dense)
-                    denses, sparses = denses + as_dense, sparses + repeats - as_dense
-            index += 1
+def _score_ratios(rule: Rule, table: Table, bag: Bag, group: Any, scores: Array) -> None:
+    alpha, variant = rule.alpha * table.tally[0].scale, rule.variant
+    largest_log = log(2 + sum_of(table.totals[group.field]) / alpha) * (1 + (variant == BERNOULLI))
+    factors, middle = max(int(_LARGEST_LOG / largest_log), 1), signed(group.middle)
+    factors -= factors % _TOGETHER * (factors > _TOGETHER)
+    for start in range(signed(group.first), signed(group.stop), factors):
+        stop = min(start + factors, signed(group.stop))
+        common, rest = bag.order[start : min(middle, stop)], bag.order[max(middle, start) : stop]
         if variant == MULTINOMIAL:  # named, so that its loops are compiled on their own
-            _score_rows(signed(MULTINOMIAL), table, dense[:denses], sparse[:sparses], alpha, scores)
+            _score_product(signed(MULTINOMIAL), table, bag, common, rest, alpha, scores)
         else:
-            _score_rows(variant, table, dense[:denses], sparse[:sparses], alpha, scores)
+            _score_product(variant, table, bag, common, rest, alpha, scores)
+
+
+@inlined
+def _words_scored(rule: Rule, table: Table, bag: Bag, group: Any) -> float:
+    words = np.float64(group.middle - group.first)
+    smooth = rule.smooth_unseen and table.sizes[group.field] > 0
+    for place in range(group.middle, group.stop):
+        feature = bag.features[bag.order[place]]
+        unseen = (feature.row < 0) | word_for(table, feature).used
+        words += feature.value * (is_known(table, feature) | (smooth & unseen))
+    return words
 
 
 @inlined
@@ -209,41 +191,40 @@ def _score_prior(rule: Rule, table: Table, scores: Array) -> None:
 
 
 @kernel
+def read_counts(rule: Rule, table: Table, bag: Bag, groups: Array) -> float:
+    """Look a record up as this variant counts it. Returns the share of it that is unseen."""
+    if rule.variant == BERNOULLI:
+        for index in indices_in(groups):
+            bag.features[index].value = 1.0
+    return look_up(table, bag, groups, flag(False))
+
+
+@kernel
 def log_joint(
     rule: Rule,
     table: Table,
     moments: Array,
     presence: Presence,
-    features: Array,
+    bag: Bag,
+    groups: Array,
     scores: Array,
 ) -> None:
-    """log P(class) + log P(features | class), for features that have been looked up."""
+    """log P(class) + log P(record | class), once its counts have been read."""
     _score_prior(rule, table, scores)
     if rule.variant == BERNOULLI:
         _score_absence(rule, table, presence, scores)
-        for feature in features:
-            feature.value = 1.0
-    _score_ratios(rule.variant, table, features, rule.alpha * table.tally[0].scale, scores)
-    words, floor = 0.0, -1.0
-    for index, feature in enumerate(features):
-        field = signed(feature.field)
-        if field >= len(table.sizes):
+    floor = -1.0
+    for group in groups:
+        if group.field >= len(table.sizes):
             continue
-        if feature.kind == NUMBER:
+        if group.kind == NUMBER:
             floor = floor if floor >= 0 else rule.var_smoothing * _widest_variance(moments)
-            _score_number(moments[field], feature.value, floor, scores)
-        elif feature.known or (
-            rule.smooth_unseen and table.sizes[field] > 0 and _is_unseen(table, feature)
-        ):
-            words += feature.value
-        if ends_field(features, index) and words:
-            _score_at_zero(rule, table, field, words, scores)
-            words = 0.0
-
-
-@inlined
-def _is_unseen(table: Table, feature: Any) -> bool:
-    return feature.row < 0 or table.words[feature.row].used
+            _score_number(moments[group.field], group.number, floor, scores)
+            continue
+        words = _words_scored(rule, table, bag, group)
+        if words:
+            _score_ratios(rule, table, bag, group, scores)
+            _score_at_zero(rule, table, group.field, words, scores)
 
 
 @inlined
@@ -252,17 +233,16 @@ def _learn(
     table: Table,
     moments: Array,
     presence: Presence,
-    features: Array,
-    text: Array,
+    bag: Bag,
+    groups: Array,
     step: Any,
 ) -> None:
     label, weight = step.label, count_label(table, step.label, step.weight)
+    features = bag.features[: len(indices_in(groups))]
     if rule.variant == BERNOULLI:
-        for feature in features:
-            feature.value = 1.0
         tally_counts(presence, table, features, label, signed(-1))
-    count_features(table, features, text, label, weight)
-    observe_numbers(moments, features, label, weight)
+    count_features(table, bag, groups, label, weight)
+    observe_numbers(moments, groups, label, weight)
     if rule.variant == BERNOULLI:
         tally_counts(presence, table, features, label, signed(1))
         fading = table.tally[0].growth > 1
@@ -290,26 +270,26 @@ def predict_and_learn(
     scores = on_stack(MAX_CLASSES, np.float64, classes)
     chances = on_stack(MAX_CLASSES, np.float64, classes)
     least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
+    # The others' likelihoods are linear in the counts, and repeats cost less to score than to find.
+    pairs, distinct = signed(ALL_PAIRS), rule.variant == BERNOULLI
     for index in range(start, stop):
         step, first = steps[index], steps[index - 1].end if index else 0
-        features = bag.features[: fill_bag(bag, data, parts, first, step.end, signed(ALL_PAIRS))]
-        unseen = look_up(table, features)
+        groups = bag.groups[: fill_bag(bag, data, parts, first, step.end, pairs, distinct)]
+        unseen = read_counts(rule, table, bag, groups)
         if index != prepared and len(posteriors):
             step.unseen = unseen
-            log_joint(rule, table, moments, presence, features, scores)
+            log_joint(rule, table, moments, presence, bag, groups, scores)
             softmax(scores, chances)
             for label in range(classes):
                 if table.class_weights[label] > 0:
                     posteriors[index, label] = chances[label] if chances[label] >= least else 0.0
         if step.weight == 0:
             continue
+        features = signed(len(indices_in(groups)))
         if index != prepared and not (
-            is_ready(table, features, step.label)
-            and (
-                rule.variant != BERNOULLI
-                or presence.sizes[step.label] + len(features) <= presence.levels.shape[1]
-            )
+            is_ready(table, groups, step.label)
+            and (rule.variant != BERNOULLI or has_room(presence, step.label, features))
         ):
             return index
-        _learn(rule, table, moments, presence, features, bag.text, step)
+        _learn(rule, table, moments, presence, bag, groups, step)
     return stop

@@ -25,10 +25,10 @@ def observe(moment: Array, value: float, weight: float) -> None:
 
 
 @inlined
-def observe_numbers(moments: Array, features: Array, label: int, weight: float) -> None:
-    for feature in features:
-        if feature.kind == NUMBER:
-            observe(moments[feature.field, label], feature.value, weight)
+def observe_numbers(moments: Array, groups: Array, label: int, weight: float) -> None:
+    for group in groups:
+        if group.kind == NUMBER:
+            observe(moments[group.field, label], group.number, weight)
 
 
 @inlined

@@ -48,6 +48,11 @@ def with_room(presence: Presence, classes: int, new_levels: int) -> Presence:
     return Presence(levels, padded(presence.sizes, classes), padded(presence.absent, classes))
 
 
+@inlined
+def has_room(presence: Presence, label: int, new_levels: int) -> bool:
+    return presence.sizes[label] + new_levels <= presence.levels.shape[1]
+
+
 @kernel
 def sum_absent(presence: Presence, table: Table, alpha: float, first: int, stop: int) -> None:
     alpha *= table.tally[0].scale

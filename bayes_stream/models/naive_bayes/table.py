@@ -1,9 +1,9 @@
 """The sparse table of counts by word and class: its layout, and the kernels that use it.
 
 A word here is any counted feature: a word of a text, a pair, a category or a bin. Each has a run
-of cells, one for each class that it was seen with. Once that is a third of all classes the run is
-made dense, with a cell for every class, so that loops over it use vector instructions. A run that
-has every class has them in order. A cell is one place in each of `counts`, `extras` and `labels`.
+of cells, one for each class that it was seen with. Once that is a third of all classes, or the
+word is frequent, the run is made dense: it gets a cell for every class, in order, so that loops
+over it use vector instructions. A cell is one place in each of `counts`, `extras` and `labels`.
 """
 
 import math
@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, signed
-from bayes_stream.features.bag import HASHED_AT_ONCE, hash_of, keys_for
-from bayes_stream.features.fields import NUMBER, PAIR
+from bayes_stream.compiled import Array, flag, inlined, kernel, signed
+from bayes_stream.features.bag import HASHED_AT_ONCE, Bag, hash_of, indices_in, keys_for
+from bayes_stream.features.fields import PAIR
 from bayes_stream.instructions import prefetch
 
 WORD = np.dtype(
@@ -53,7 +53,8 @@ COUNTS_PER_WORD = 16  # the cap on cells, as a multiple of the cap on words
 MAX_SCALE = 2.0**32
 _ROUNDING = 1e-9  # what is left of a count after unlearning it, relative to that count
 _SPARSE, _SHORTEST_DENSE = 3, 4
-_ROW_BITS = np.uint64(32)
+_FEW_CLASSES, _FREQUENT = 64, 4
+_ONE, _ROW_BITS = np.uint64(1), np.uint64(32)
 
 
 class Table(NamedTuple):
@@ -101,7 +102,7 @@ def _find(table: Table, hashed: np.uint64, surely: bool) -> int:
             row = signed(np.uint32(entry)) - 1
             if not surely or table.words[np.uint64(row)].hash == hashed:
                 return row
-        slot = (slot + np.uint64(1)) & mask
+        slot = (slot + _ONE) & mask
     return -1
 
 
@@ -110,54 +111,89 @@ def _index(table: Table, row: int) -> None:
     hashed, mask = table.words[row].hash, np.uint64(len(table.slots) - 1)
     slot = hashed & mask
     while table.slots[slot]:
-        slot = (slot + np.uint64(1)) & mask
+        slot = (slot + _ONE) & mask
     table.slots[slot] = hashed >> _ROW_BITS << _ROW_BITS | np.uint64(row + 1)
 
 
-@kernel
-def look_up(table: Table, features: Array) -> float:
-    """Set each feature's row and note the room that learning them may take.
+@inlined
+def word_for(table: Table, feature: Any) -> Any:
+    """Without a branch, so any word at all if the feature has none."""
+    return table.words[np.uint64(max(feature.row, 0))]
 
-    Returns the share of the words and categories that have never been seen.
+
+@inlined
+def is_known(table: Table, feature: Any) -> bool:
+    return (feature.row >= 0) & in_use(word_for(table, feature))
+
+
+@inlined
+def _frequent_total(table: Table) -> float:
+    """From what total a word is made dense for speed alone, which only a small table affords."""
+    tally = table.tally[0]
+    small = len(table.class_weights) <= _FEW_CLASSES and tally.counts < 2 * tally.max_words
+    return _FREQUENT * tally.scale if small else np.inf
+
+
+@inlined
+def _sort_group(table: Table, bag: Bag, group: Any, any_count: bool) -> None:
+    """Common features go to the front of `bag.order`, and the rest to the back, last first."""
+    front, back = group.first, group.stop
+    for index in range(group.first, group.stop):
+        feature = bag.features[index]
+        if (word_for(table, feature).hash != feature.hash) & (feature.row >= 0):
+            feature.row = _find(table, feature.hash, True)
+        word = word_for(table, feature)
+        prefetch_run(table.counts, word)
+        ordinary = (feature.row >= 0) & word.used & (word.total > 0) & (not word.pinned)
+        common = ordinary & is_dense(table, word) & (any_count | (feature.value == 1))
+        bag.order[front] = bag.order[back - _ONE] = index
+        front, back = front + np.uint64(common), back + np.uint64(common) - _ONE
+    group.middle = front
+
+
+@kernel
+def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
+    """Set each feature's row, sort each group, and note the room that learning may take.
+
+    A common feature is a dense word in ordinary use that comes once, or with `any_count`. Nine in
+    ten are, and loops over them need no checks. Returns the share of the words and categories
+    that have never been seen.
     """
-    mask = np.uint64(len(table.slots) - 1)
-    for feature in features:
-        prefetch(table.slots, feature.hash & mask)
-    for feature in features:
-        feature.row = -1 if feature.kind == NUMBER else _find(table, feature.hash, False)
-        prefetch(table.words, feature.row)
+    features, mask = bag.features, np.uint64(len(table.slots) - 1)
+    for index in indices_in(groups):
+        prefetch(table.slots, features[index].hash & mask)
+    for index in indices_in(groups):
+        features[index].row = row = _find(table, features[index].hash, False)
+        prefetch(table.words, row)
     new_words = new_cells = new_bytes = counted = unseen = 0
-    classes = len(table.class_weights)
-    for feature in features:
-        feature.known, row = False, signed(feature.row)
-        if feature.kind == NUMBER:
-            continue
-        if row >= 0 and table.words[np.uint64(row)].hash != feature.hash:
-            feature.row = row = _find(table, feature.hash, True)
-        counted += feature.kind != PAIR
-        if row >= 0:
-            word = table.words[np.uint64(row)]
-            feature.known = in_use(word)
-            first, size = signed(word.first_cell), signed(word.classes)
-            prefetch_run(table.counts, word)
-            prefetch(table.labels, first * (size < classes))
-            moved = classes if _SPARSE * (size + 1) >= classes else size
-            new_cells += 2 * moved * (size < classes)
-        else:
-            new_words, new_bytes = new_words + 1, new_bytes + feature.length
-            unseen += feature.kind != PAIR
+    classes, frequent = len(table.class_weights), _frequent_total(table)
+    for group in groups:
+        _sort_group(table, bag, group, any_count)
+        new = 0
+        for place in range(group.middle, group.stop):
+            feature = bag.features[bag.order[place]]
+            word, is_new = word_for(table, feature), feature.row < 0
+            prefetch(table.labels, word.first_cell)
+            feature.frequent = (word.total >= frequent) & (not is_new)
+            size = signed(word.classes)
+            moved = classes if (_SPARSE * (size + 1) >= classes) | feature.frequent else size
+            new_cells += 2 * moved * ((size < classes) & (not is_new))
+            new, new_bytes = new + is_new, new_bytes + signed(feature.length) * is_new
+        new_words += new
+        if group.kind != PAIR:
+            counted, unseen = counted + signed(group.stop - group.first), unseen + new
     tally = table.tally[0]
     tally.new_words, tally.new_bytes = new_words, new_bytes
-    tally.new_cells = new_cells + len(features)
+    tally.new_cells = new_cells + signed(len(indices_in(groups)))
     return unseen / max(counted, 1)
 
 
 @inlined
-def is_ready(table: Table, features: Array, label: int) -> bool:
+def is_ready(table: Table, groups: Array, label: int) -> bool:
     """Whether the record last looked up can be learnt without help from Python."""
     tally = table.tally[0]
-    for feature in features:
-        if feature.field >= len(table.sizes):
+    for group in groups:
+        if group.field >= len(table.sizes):
             return False
     return (
         label < len(table.class_weights)
@@ -171,14 +207,16 @@ def is_ready(table: Table, features: Array, label: int) -> bool:
 
 
 @inlined
-def _new_word(table: Table, feature: Any, text: Array) -> int:
-    tally = table.tally[0]
+def _row_for(table: Table, feature: Any, text: Array, field: int, kind: int) -> int:
+    """The feature's word, which is added if there is none."""
+    found, tally = _find(table, feature.hash, True), table.tally[0]
+    if found >= 0:
+        return found
     row, word = tally.words, table.words[tally.words]
-    word.hash, word.field, word.kind = feature.hash, feature.field, feature.kind
-    word.length = feature.length
-    word.used = feature.kind > PAIR or tally.new_text == USE
-    for offset in range(feature.length):
-        table.spellings[tally.bytes + offset] = text[feature.start + offset]
+    word.hash, word.field, word.kind, word.length = feature.hash, field, kind, feature.length
+    word.used = kind > PAIR or tally.new_text == USE
+    for offset in range(np.uint64(feature.length)):
+        table.spellings[np.uint64(tally.bytes) + offset] = text[feature.start + offset]
     tally.words += 1
     tally.bytes += feature.length
     _index(table, row)
@@ -223,11 +261,11 @@ def _deserves_all_classes(table: Table, word: Any, adding: bool) -> bool:
 
 
 @inlined
-def _cell_for(table: Table, word: Any, label: int) -> int:
+def _cell_for(table: Table, word: Any, label: int, frequent: bool) -> int:
     found, size = find_cell(table, word, label), signed(word.classes)
     if is_dense(table, word):
         return found
-    if _deserves_all_classes(table, word, found < 0):
+    if frequent or _deserves_all_classes(table, word, found < 0):
         _move_run(table, word, len(table.class_weights), True)
         word.classes = len(table.class_weights)
         for place in range(word.classes):
@@ -258,40 +296,42 @@ def count_label(table: Table, label: int, weight: float) -> float:
 
 
 @inlined
-def count_features(table: Table, features: Array, text: Array, label: int, weight: float) -> None:
-    """Add a record's features to a class. A negative weight takes them away, down to zero."""
-    open_to_text = table.tally[0].new_text != IGNORE
-    field, added, in_use_now = 0, 0.0, 0
-    for feature in features:
-        if feature.kind == NUMBER or feature.value == 0:
-            continue
-        if feature.row < 0:
-            if weight < 0 or (feature.kind <= PAIR and not open_to_text):
-                continue
-            feature.row = _new_word(table, feature, text)
-        if feature.field != field:
-            _add_to_field(table, field, label, added, in_use_now)
-            field, added, in_use_now = signed(feature.field), 0.0, 0
-        word = table.words[np.uint64(feature.row)]
-        cell = np.uint64(_cell_for(table, word, label))
-        if weight > 0 and word.total > 0 and word.used:  # nearly always, and much less work
-            table.counts[cell] += weight * feature.value
-            word.total += weight * feature.value
-            added += weight * feature.value
-            continue
-        was_in_use, before = in_use(word), table.counts[cell]
-        table.counts[cell] = after = _plus(before, weight * feature.value)
-        word.total = _plus(word.total, after - before)
-        added += (after - before) * word.used
-        in_use_now += signed(in_use(word)) - was_in_use
-    _add_to_field(table, field, label, added, in_use_now)
+def _count_common(table: Table, bag: Bag, group: Any, label: int, weight: float) -> float:
+    added = 0.0
+    for place in range(group.first, group.middle):
+        feature = bag.features[bag.order[place]]
+        word, amount = table.words[np.uint64(feature.row)], weight * feature.value
+        table.counts[word.first_cell + np.uint64(label)] += amount
+        word.total += amount
+        added += amount
+    return added
 
 
 @inlined
-def _add_to_field(table: Table, field: int, label: int, count: float, words: int) -> None:
-    if count or words:
-        table.totals[field, label] = _plus(table.totals[field, label], count)
-        table.sizes[field] += words
+def _count_any(table: Table, feature: Any, label: int, weight: float) -> float:
+    """Returns what that adds to the total of the feature's field."""
+    word = table.words[np.uint64(feature.row)]
+    cell = np.uint64(_cell_for(table, word, label, feature.frequent))
+    was_in_use, before = in_use(word), table.counts[cell]
+    table.counts[cell] = after = _plus(before, weight * feature.value)
+    word.total = _plus(word.total, after - before)
+    table.sizes[word.field] += signed(in_use(word)) - was_in_use
+    return (after - before) * word.used
+
+
+@inlined
+def count_features(table: Table, bag: Bag, groups: Array, label: int, weight: float) -> None:
+    """Add a record's features to a class. A negative weight takes them away, down to zero."""
+    for group in groups:
+        may_add = weight > 0 and (group.kind > PAIR or table.tally[0].new_text != IGNORE)
+        added = _count_common(table, bag, group, label, weight) if weight > 0 else 0.0
+        for index in bag.order[group.middle if weight > 0 else group.first : group.stop][::-1]:
+            feature = bag.features[index]
+            if feature.row < 0 and may_add and feature.value:
+                feature.row = _row_for(table, feature, bag.text, group.field, group.kind)
+            if feature.row >= 0:
+                added += _count_any(table, feature, label, weight)
+        table.totals[group.field, label] = _plus(table.totals[group.field, label], added)
 
 
 @kernel
@@ -310,20 +350,20 @@ def index_words(table: Table, seed: int, rehash: bool) -> None:
 
 
 @kernel
-def insert_words(table: Table, features: Array, text: Array, seed: int) -> None:
+def insert_words(
+    table: Table, features: Array, text: Array, fields: Array, kinds: Array, seed: int
+) -> None:
     """Set the row of each feature, given by its spelling, adding those that are new."""
-    for feature in features:
+    for feature, field, kind in zip(features, fields, kinds):
         start, length = signed(feature.start), signed(feature.length)
-        feature.hash = hash_of(text, start, length, keys_for(signed(feature.field), seed))
-        feature.row = _find(table, feature.hash, True)
-        if feature.row < 0:
-            feature.row = _new_word(table, feature, text)
+        feature.hash = hash_of(text, start, length, keys_for(field, seed))
+        feature.row = _row_for(table, feature, text, field, kind)
 
 
 @kernel
 def insert_cells(table: Table, rows: Array, counts: Array, extras: Array, labels: Array) -> None:
     for index in range(len(rows)):
-        cell = _cell_for(table, table.words[rows[index]], signed(labels[index]))
+        cell = _cell_for(table, table.words[rows[index]], signed(labels[index]), flag(False))
         table.counts[cell] += counts[index]
         table.extras[cell] += extras[index]
 

@@ -41,8 +41,8 @@ def new_table(max_words: int, growth: float, new_text: int) -> Table:
     tally["scale"], tally["growth"] = 1.0, growth
     tally["next_selection"] = 0 if new_text == kernels.WATCH else NEVER
     return Table(
-        slots=np.zeros(1, np.uint64),
-        words=np.zeros(0, WORD),
+        slots=np.zeros(2, np.uint64),
+        words=np.zeros(1, WORD),
         **{name: np.zeros(0, kind) for name, kind in CELL_COLUMNS.items()},
         spellings=np.zeros(HASHED_AT_ONCE, np.uint8),
         totals=np.zeros((0, 0)),
@@ -215,10 +215,11 @@ def _insert_words(
 ) -> tuple[Table, Array]:
     features = np.zeros(len(lengths), FEATURE)
     features["start"], features["length"] = _starts(lengths), lengths
-    features["field"], features["kind"] = fields, kinds
+    fields, kinds = (np.full(len(lengths), given, np.int64) for given in (fields, kinds))
     table = reserve(table, len(features), 0, len(spellings))
-    kernels.insert_words(table, features, padded(spellings, len(spellings) + HASHED_AT_ONCE), SEED)
-    return table, features["row"].astype(np.int64)
+    text = padded(spellings, len(spellings) + HASHED_AT_ONCE)
+    kernels.insert_words(table, features, text, fields, kinds, SEED)
+    return table, features["row"].copy()
 
 
 def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool) -> Any:

@@ -8,7 +8,7 @@ from typing import Any, Literal, Self
 import numpy as np
 from river import base
 
-from bayes_stream.features.bag import features_of
+from bayes_stream.features.bag import bag_of
 from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT, TEXT_FIELD, Field, Fields, Record
 from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
@@ -96,8 +96,8 @@ class ExactNB(NaiveBayes):
 
     def log_joint_one(self, x: Record) -> dict[Any, float]:
         """log P(class, record) for each class. ComplementNB's is only a score."""
-        features, _ = features_of(self._fields.pack([x], [0]))
-        (scores,) = self._evidence.scores(features, [slice(None)])
+        bag, groups = bag_of(self._fields.pack([x], [0]))
+        (scores,) = self._evidence.scores(bag, groups, [groups])
         rule, known = self._evidence.rule, self._evidence.table.class_weights > 0
         if not rule.learn_prior:
             scores -= np.logaddexp.reduce(rule.log_prior[known])

@@ -257,3 +257,16 @@ def test_a_retired_class_was_never_there(kind):
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))} must be"):
         bs.MultinomialNB(**settings)
+
+
+@pytest.mark.parametrize("classes", [2, 30, 100])
+def test_a_text_of_many_repeats_equals_its_counts(classes):
+    texts, labels = streams.documents(300, classes, vocabulary=40, length=200)
+    counted = [Counter(text.split()) for text in texts]
+    as_texts, as_counts = bs.MultinomialNB(), bs.MultinomialNB()
+    np.testing.assert_allclose(
+        as_texts.predict_learn_many(texts, labels),
+        as_counts.predict_learn_many(counted, labels),
+        atol=1e-9,
+    )
+    assert as_texts.counts() == as_counts.counts()
