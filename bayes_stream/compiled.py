@@ -14,6 +14,7 @@ from typing import Any, TypeVar, cast
 import numba
 import numpy as np
 from numba.core import caching
+from numba.core.runtime import rtsys
 
 Array = np.ndarray[Any, Any]
 # In a kernel, `signed(x)` widens a small or unsigned integer. It and `flag(x)` also keep a constant
@@ -51,10 +52,13 @@ class _Cache(caching.FunctionCache):
         return super()._index_key(signature, codegen), _kernel_sources_digest()
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        loaded = super().load_overload(signature, context)
-        if loaded is None:
-            _announce_compiling()
-        return loaded
+        # Numba would first load its whole compiler, which takes 0.3 s.
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            if loaded := self._load_overload(signature, context):
+                return loaded
+        _announce_compiling()
+        return None
 
 
 def kernel(function: _Function) -> _Function:

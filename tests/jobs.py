@@ -32,11 +32,11 @@ def append(path, text):
         file.write(text)
 
 
-def run(out, *inputs, start_from=None, **settings):
+def run(out, *inputs, start_from=None, reader=None, **settings):
     """As a new process would: nothing is left in the cache."""
     CACHE.clear()
     with closing(LocalJob(str(out), settings, start_from and str(start_from))) as job:
-        return job.run(list(map(str, inputs)))
+        return job.run(list(map(str, inputs)), reader=reader)
 
 
 def rows(folder):

@@ -2,8 +2,10 @@
 
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
@@ -30,6 +32,8 @@ from bayes_stream.learner.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, d
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
 _ROWS_AT_ONCE = 5000  # predictions in an element, roughly
+_WORTH_A_THREAD = 2 << 20  # bytes of events
+_EMIT_EVERY = 0.1  # seconds
 _PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
 _WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
@@ -118,7 +122,9 @@ class Learn(beam.DoFn):
     def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
         head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
         shard = CACHE.take(head.stamp) or self._load(number, head, log)
-        entries = shard.apply(block.batches, recipe, out, block.fold_at)
+        apply = partial(shard.apply, block.batches, recipe, out, block.fold_at)
+        large = sum(map(len, block.batches.values())) >= _WORTH_A_THREAD
+        entries = (yield from _emitting(apply, out)) if large else apply()
         if block.release is not None:
             entries += shard.release(block.release, recipe, out)
         whole = shard.take_rewrite(self.GROWTH)
@@ -127,7 +133,7 @@ class Learn(beam.DoFn):
         saved = self._keep(applied, head, log, timer)
         stamp.write(msgspec.msgpack.encode(head))
         CACHE.put(head.stamp, shard, shard.nbytes, recipe.cache_bytes)
-        return _emit(out, saved)
+        yield from _emit(out, saved)
 
     def _keep(self, applied: Applied, head: Stamp, log: Any, timer: Any) -> Checkpoint | None:
         """Make a block's effects durable. Only the timer asks for a release."""
@@ -206,13 +212,28 @@ def _frames(data: bytes) -> Iterator[memoryview]:
         rest = rest[end:]
 
 
+def _take_predictions(out: Output) -> Iterator[Predictions]:
+    ready = out.predictions[:]
+    del out.predictions[: len(ready)]  # another thread may be adding more
+    ends = accumulate(map(len, ready))
+    for _, parts in groupby(ready, lambda _: next(ends) // _ROWS_AT_ONCE):
+        yield Predictions.joined(list(parts))
+
+
+def _emitting(apply: Callable[[], list[Entry]], out: Output) -> Generator[Any, None, list[Entry]]:
+    """Learn in another thread, so that the later steps can work on the first predictions."""
+    with ThreadPoolExecutor(1) as thread:
+        applying = thread.submit(apply)
+        while not wait([applying], _EMIT_EVERY).done:
+            yield from _take_predictions(out)
+    return applying.result()
+
+
 def _emit(out: Output, saved: Checkpoint | None) -> Iterator[Any]:
     for name in _COUNTED:
         if out.totals[name]:
             Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
-    ends = accumulate(map(len, out.predictions))
-    for _, parts in groupby(out.predictions, lambda _: next(ends) // _ROWS_AT_ONCE):
-        yield Predictions.joined(list(parts))
+    yield from _take_predictions(out)
     yield from (TaggedOutput(REPORTS, report) for report in out.reports)
     yield from (TaggedOutput(REJECTED, rejected) for rejected in out.rejected)
     if saved:

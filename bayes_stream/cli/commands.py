@@ -7,7 +7,9 @@ import signal
 import sys
 import threading
 import time
-from contextlib import closing
+from collections.abc import Callable
+from contextlib import closing, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -16,7 +18,7 @@ import typer
 from bayes_stream.cli import terminal
 
 if TYPE_CHECKING:
-    from bayes_stream.job.local.loop import LocalJob
+    from bayes_stream.job.local.loop import Progress
 
 app = typer.Typer(
     help="Online Bayesian learning for Apache Beam.",
@@ -119,8 +121,6 @@ def run(
 ) -> None:
     """Predict each record, then learn from it. Options after -- go to Beam's runner."""
     stop = _stop_on_signals()
-    from bayes_stream.job.settings import merged, read_job_file
-
     flags = {
         "model": {"kind": model, "alpha": alpha, "half_life": half_life},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
@@ -136,7 +136,6 @@ def run(
         "slice": slice,
         "allow_imports": allow_imports or None,
     }
-    given = merged(read_job_file(config) if config else {}, flags)
     if config:  # so that a job file can name functions in modules beside it
         sys.path.append(str(config.absolute().parent))
     if _names_a_cluster(_beam_options):
@@ -146,14 +145,24 @@ def run(
             raise typer.BadParameter("on a cluster, serve metrics with `bayes-stream exporter`")
         for name in signal.SIGINT, signal.SIGTERM:
             signal.signal(name, signal.SIG_DFL)
-        result = submit(inputs, out, given, start_from, publish, _beam_options)
+        result = submit(inputs, out, _settings(config, flags), start_from, publish, _beam_options)
         terminal.say(f"The job is {result.state}. Its output is in {out}.")
     else:
-        from bayes_stream.job.local.loop import LocalJob
+        from bayes_stream.job.local.ahead import helper_for
 
         metrics = None if metrics_port is None else (metrics_port, metrics_host)
-        with closing(LocalJob(out, given, start_from, publish)) as job:
-            _run_here(job, inputs, out, follow, metrics, stop)
+        with nullcontext() if follow else helper_for(inputs) as reader:
+            from bayes_stream.job.local.loop import LocalJob
+
+            with closing(LocalJob(out, _settings(config, flags), start_from, publish)) as job:
+                run_job = partial(job.run, inputs, follow, stop, reader=reader)
+                _run_here(run_job, out, follow, metrics, stop)
+
+
+def _settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
+    from bayes_stream.job.settings import merged, read_job_file
+
+    return merged(read_job_file(config) if config else {}, flags)
 
 
 def _names_a_cluster(options: list[str]) -> bool:
@@ -179,8 +188,7 @@ def _stop_on_signals() -> threading.Event:
 
 
 def _run_here(
-    job: "LocalJob",
-    inputs: list[str],
+    run_job: Callable[..., "Progress"],
     out: str,
     follow: bool,
     metrics: tuple[int, str] | None,
@@ -202,11 +210,8 @@ def _run_here(
         if metrics:
             _serve(out, *metrics, stop)
         task = bar.add_task("starting", total=None if follow else 1)
-        done = job.run(
-            inputs,
-            follow,
-            stop,
-            lambda p: bar.update(task, completed=p.share, description=f"{p.read:,} records"),
+        done = run_job(
+            tell=lambda p: bar.update(task, completed=p.share, description=f"{p.read:,} records"),
         )
     gc.freeze()  # or Python would search all of it for cycles as it exits
     terminal.summary(done, time.monotonic() - _started, out)

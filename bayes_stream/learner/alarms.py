@@ -1,7 +1,7 @@
 """One key's drift watches, and what their findings look like in a report."""
 
 from collections import Counter
-from itertools import compress, groupby
+from itertools import compress
 from operator import itemgetter
 from typing import Any
 
@@ -50,12 +50,11 @@ class Alarms:
         else:
             learnt = compress(zip(steps.events, steps.labels), steps.weights > 0)
             self.recent += [[event.x, label] for event, label in learnt]
-        for index, together in groupby(sorted(changes, key=itemgetter(0)), itemgetter(0)):
+        for index, change in sorted(changes, key=itemgetter(0)):
             count = int(steps.predicted[: index + 1].sum())
-            records = self.recent[: earlier + count][-RECENT_RECORDS:] if self._classes else []
-            time, words = steps.events[index].time, moved_words(records)
-            for _, change in together:
-                self._note(change, sequence + count - 1, time, words)
+            records = self.recent[: earlier + count][-RECENT_RECORDS:]
+            words = moved_words(records) if self._classes and change.alarm else {}
+            self._note(change, sequence + count - 1, steps.events[index].time, words)
         kept = max(len(self.recent) - RECENT_RECORDS, 0)
         new = max(earlier, kept)
         self.recent = [*self.recent[kept:new], *map(opening, self.recent[new:])]
@@ -77,7 +76,7 @@ class Alarms:
                 "before": change.before,
                 "after": change.after,
                 "classes": {self._classes.names[c]: move for c, move in moves if self._classes},
-                "words": words if change.alarm else {},
+                "words": words,
             }
         )
 

@@ -1,10 +1,11 @@
 """Which field of a record plays which part."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import msgspec
 
-from bayes_stream.models.base import Model
+if TYPE_CHECKING:  # Numba is slow to load
+    from bayes_stream.models.base import Model
 
 ROLES = ("text", "label", "key", "id", "time")
 FieldType = Literal["text", "category", "number", "any"]
@@ -31,7 +32,7 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         return {role: name for role in (*ROLES, "weight") if (name := getattr(self, role))}
 
 
-def with_types(model: Model, layout: Layout | None) -> Model:
+def with_types(model: "Model", layout: Layout | None) -> "Model":
     """The model, told the types of the job's fields if it takes several."""
     types = {name: kind for name, kind in (layout.types if layout else {}).items() if kind != "any"}
     if not types or "types" not in model.settings():

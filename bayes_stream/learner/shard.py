@@ -33,6 +33,7 @@ CLUSTER_SHARDS = 128
 CHECKPOINT_EVERY = 300.0  # seconds between a busy shard's checkpoints on a cluster
 FOLD_AT = 2.0
 _SMALLEST_FOLD = 4096  # bytes of events; fewer are cheaper to replay than a snapshot is to write
+_LIVE_TO_STORED = 10  # roughly, in size
 _ENTRY_OVERHEAD = 64
 _MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
 
@@ -212,17 +213,18 @@ class Shard:
         learner.flush(out)
         entry = Entry(key, "events", encoded, new_stamp(), learner.clock, learner.due)
         to_replay = self._replay_bytes.get(key, 0) + len(encoded)
-        if reborn or to_replay > self._most_to_replay(key, recipe, fold_at):
+        if reborn or to_replay > self._most_to_replay(learner, recipe, fold_at):
             entry.kind, entry.data = "snapshot", learner.to_bytes()
         yield self._add(entry)
         CACHE.put(entry.stamp, learner, learner.nbytes, recipe.cache_bytes)
 
-    def _most_to_replay(self, key: str, recipe: Recipe, fold_at: float) -> float:
-        log = self.logs.get(key)
+    def _most_to_replay(self, learner: Learner, recipe: Recipe, fold_at: float) -> float:
+        log = self.logs.get(learner.key)
         if log and log[0].kind == "snapshot":
             return max(fold_at * len(log[0].data), _SMALLEST_FOLD)
-        # A seed may differ in a later job, so a seeded key never depends on it to be replayed.
-        return 0 if self._seed(recipe) else _SMALLEST_FOLD
+        if self._seed(recipe):  # it may differ in a later job, so no replay may depend on it
+            return 0
+        return max(fold_at * learner.nbytes / _LIVE_TO_STORED, _SMALLEST_FOLD)
 
     def _drop(self, key: str, out: Output) -> Entry:
         out.reports.append(blank_report(key, dropped=True))

@@ -1,48 +1,64 @@
-"""A generator run in a process of its own, one item ahead of the process that wants them."""
+"""A generator run in a process of its own, a little ahead of the process that wants them."""
 
 import gc
+import importlib
 import logging
 import os
+import pickle
 import signal
 import subprocess
 import sys
 import traceback
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
-from types import SimpleNamespace
 from typing import Any, TypeVar
 
+from bayes_stream.job.inputs.combined import bytes_in_files
+
+WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
 _Item = TypeVar("_Item")
 _LOG = logging.getLogger("bayes_stream")
 
 
-@contextmanager
-def ahead(generate: Callable[[], Iterator[_Item]]) -> Iterator[Iterator[_Item]]:
-    """The items, errors and log messages of `generate()`, which starts at once.
+class Helper:
+    """A process that imports a module at once, and later runs a generator for us.
 
-    The child has a session of its own, so that Ctrl-C is ours to handle. If we are killed, it
-    ends when it next has something to send.
+    It has a session of its own, so that Ctrl-C is ours to handle. If we are killed, it ends when
+    it next has something to send.
     """
-    ours, theirs = Pipe()
-    os.set_inheritable(theirs.fileno(), True)
-    with theirs:
-        child = subprocess.Popen(
-            [sys.executable, "-P", __file__, str(theirs.fileno())],
-            close_fds=False,  # an input may be named /dev/fd/3
-            start_new_session=True,
-        )
-    with child, ours:
-        try:
-            ours.send((sys.path, _LOG.getEffectiveLevel()))
-            ours.send(generate)
-            yield _received(ours)
-        finally:
-            child.kill()
+
+    def __init__(self, module: str) -> None:
+        self._connection, theirs = Pipe()
+        os.set_inheritable(theirs.fileno(), True)
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", __name__, str(theirs.fileno()), module],
+                env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
+                close_fds=False,  # an input may be named /dev/fd/3
+                start_new_session=True,
+            )
+
+    def ahead(self, generate: Callable[[], Iterator[_Item]]) -> Generator[_Item, None, None]:
+        """The items, errors and log messages of `generate()`, which starts at once."""
+        self._connection.send((generate, _LOG.getEffectiveLevel()))
+        return _received(self._connection)
+
+    def close(self) -> None:
+        with self._child, self._connection:
+            self._child.kill()
 
 
-def _received(connection: Connection) -> Iterator[Any]:
+def helper_for(names: Sequence[str]) -> AbstractContextManager[Helper | None]:
+    """One to read inputs, if they are worth it. Start it early: it has Numba to load too."""
+    if bytes_in_files(names) < WORTH_A_PROCESS:
+        return nullcontext()
+    return closing(Helper("bayes_stream.job.local.slices"))
+
+
+def _received(connection: Connection) -> Generator[Any, None, None]:
     while True:
         try:
             message = connection.recv()
@@ -58,24 +74,36 @@ def _received(connection: Connection) -> Iterator[Any]:
             yield message
 
 
-def _serve(connection: Connection) -> None:
+class _Outbox:
+    """Sends in a thread, so that one message may wait while the next is made."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection, self._thread = connection, ThreadPoolExecutor(1)
+        self._sending: Future[None] | None = None
+
+    def put_nowait(self, message: Any) -> None:
+        if self._sending:
+            self._sending.result()
+        self._sending = self._thread.submit(self._connection.send_bytes, pickle.dumps(message))
+
+
+def _serve(connection: Connection, module: str) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a service manager sends it to every process
-    sys.path, level = connection.recv()
-    generate = connection.recv()
-    gc.freeze()
-    gc.set_threshold(50_000)  # records are many, and have no cycles
-    queue: Any = SimpleNamespace(put_nowait=connection.send)
-    _LOG.addHandler(QueueHandler(queue))
+    gc.set_threshold(200_000)  # imports and records make much, and few cycles
+    importlib.import_module(module)
+    generate, level = connection.recv()
+    outbox: Any = _Outbox(connection)
+    _LOG.addHandler(QueueHandler(outbox))
     _LOG.setLevel(level)
     try:
         for item in generate():
-            connection.send(item)
-        connection.send(StopIteration())
+            outbox.put_nowait(item)
+        outbox.put_nowait(StopIteration())
     except (ValueError, OSError) as error:
         error.add_note(traceback.format_exc())
-        connection.send(error)
+        outbox.put_nowait(error)
 
 
 if __name__ == "__main__":
     with suppress(ConnectionError, EOFError):  # nobody is left to tell
-        _serve(Connection(int(sys.argv[1])))
+        _serve(Connection(int(sys.argv[1])), sys.argv[2])

@@ -1,11 +1,13 @@
 """The job's graph, run over one slice."""
 
 import copy
+from functools import partialmethod
 from typing import Any, NamedTuple
 
 import apache_beam as beam
 from apache_beam.options.pipeline_options import PipelineOptions
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.runners.worker.statesampler import StateSampler
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Applied, Durability, Learn, Stamp, learn
@@ -13,6 +15,9 @@ from bayes_stream.formats.checkpoint import Entry
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.shard import Block, Recipe, Shard
+
+# A bundle ends by waiting for its profiler to wake, which by default takes up to 0.2 s.
+StateSampler.__init__ = partialmethod(StateSampler.__init__, sampling_period_ms=10)
 
 
 class SliceResult(NamedTuple):

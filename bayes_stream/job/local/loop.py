@@ -4,8 +4,8 @@ import importlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
@@ -16,8 +16,7 @@ from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.manifest import Manifest
 from bayes_stream.formats.saved import Saved
 from bayes_stream.formats.state import StateError
-from bayes_stream.job.inputs.combined import bytes_in_files
-from bayes_stream.job.local.ahead import ahead
+from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.plan import make_plan, offsets_learnt
@@ -32,7 +31,6 @@ from bayes_stream.learner.shard import FOLD_AT, Block, Shard
 if TYPE_CHECKING:
     from bayes_stream.job.local.graph import SliceGraph, SliceResult
 
-WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
 _FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
@@ -105,10 +103,11 @@ class LocalJob:
         follow: bool = False,
         stop: threading.Event | None = None,
         tell: Callable[[Progress], Any] = id,
+        reader: Helper | None = None,
     ) -> Progress:
         """Until the inputs end or `stop` is set. `tell` hears of each commit."""
-        stop = stop or threading.Event()
-        with self._slices(names, follow) as slices:
+        stop, slicer = stop or threading.Event(), self._slicer(names, follow)
+        with closing(reader.ahead(slicer.slices) if reader else slicer.slices()) as slices:
             _warm_up()
             busy_at, looked_at = time.monotonic(), time.process_time()
             while not stop.is_set() and (piece := next(slices, None)):
@@ -140,11 +139,9 @@ class LocalJob:
         until = self._clock - micros(wait)
         return until if follow and self._due is not None and self._due <= until else None
 
-    def _slices(
-        self, names: Sequence[str], follow: bool
-    ) -> AbstractContextManager[Iterator[Slice]]:
+    def _slicer(self, names: Sequence[str], follow: bool) -> Slicer:
         plan, topics = self._plan, topics_in(names)
-        slicer = Slicer(
+        return Slicer(
             names=names,
             follow=follow,
             out=str(self._folder.path),
@@ -154,9 +151,6 @@ class LocalJob:
             layout=self._layout,
             trained=self._inherits or self._resuming,
         )
-        if not follow and bytes_in_files(names) >= WORTH_A_PROCESS:
-            return ahead(slicer.slices)
-        return closing(slicer.slices())
 
     def _manifest(self, **changes: Any) -> Manifest:
         stored = self._plan.to_store(self._layout)

@@ -13,7 +13,7 @@ from bayes_stream.learner.layout import Layout, with_types
 from bayes_stream.learner.parsing import Parser
 from bayes_stream.models.descriptions import build
 
-_FIRST_BYTES, _MOST_BYTES = 6 << 20, 32 << 20  # few at first, so that learning starts soon
+_FIRST_BYTES, _MOST_BYTES = 10 << 20, 32 << 20  # few at first, so that learning starts soon
 _MOST_KEYS = 15_000  # each has a report in memory until the slice ends
 _LONGEST_READ = 0.1  # seconds, of a live input
 

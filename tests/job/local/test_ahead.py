@@ -3,13 +3,19 @@ import logging
 import os
 import signal
 import subprocess
+from contextlib import closing, contextmanager
 
 import pytest
 
-from bayes_stream.job.local import loop
-from bayes_stream.job.local.ahead import ahead
+from bayes_stream.job.local.ahead import WORTH_A_PROCESS, Helper
 from bayes_stream.job.settings import SettingsError
 from tests import jobs, streams
+
+
+@contextmanager
+def ahead(generate):
+    with closing(Helper(__name__)) as helper:
+        yield helper.ahead(generate)
 
 
 def numbers_then_a_failure():
@@ -45,12 +51,13 @@ def test_the_child_leaves_a_request_to_stop_to_its_parent():
         assert [next(items)[0] for _ in range(3)] == [child] * 3
 
 
-def test_a_job_gives_the_same_whichever_process_reads(tmp_path, monkeypatch):
+def test_a_job_gives_the_same_whichever_process_reads(tmp_path):
     source = jobs.write(tmp_path / "in.jsonl", streams.events(300, keys=3))
     jobs.append(source, "not json\n")
     jobs.run(tmp_path / "here", source, slice=100)
-    monkeypatch.setattr(loop, "WORTH_A_PROCESS", 1)
-    assert [jobs.run(tmp_path / "there", source, slice=100).read for _ in range(2)] == [301, 0]
+    for unread in 301, 0:
+        with closing(Helper("bayes_stream")) as reader:
+            assert jobs.run(tmp_path / "there", source, reader=reader, slice=100).read == unread
     assert jobs.predictions(tmp_path / "there") == jobs.predictions(tmp_path / "here")
     assert jobs.rows(tmp_path / "there/rejected") == jobs.rows(tmp_path / "here/rejected")
 
@@ -59,7 +66,7 @@ def test_a_job_gives_the_same_whichever_process_reads(tmp_path, monkeypatch):
 def test_the_reader_ends_quietly_with_its_job_and_holds_no_lock(how, tmp_path):
     events = [e | {"unused": "x" * 2000} for e in streams.events(3000)]
     source, out = jobs.write(tmp_path / "in.jsonl", events), tmp_path / "out"
-    assert source.stat().st_size > loop.WORTH_A_PROCESS
+    assert source.stat().st_size > WORTH_A_PROCESS
     command = *jobs.COMMAND, "run", source, "--out", out, "--slice", 10
     with jobs.running(*command, stderr=subprocess.PIPE, start_new_session=True) as job:
         jobs.eventually(lambda: jobs.predictions(out))
