@@ -7,13 +7,13 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
-    "AutoNB": "models.naive_bayes.auto",
-    "BernoulliNB": "models.naive_bayes.variants",
-    "CategoricalNB": "models.naive_bayes.variants",
-    "ComplementNB": "models.naive_bayes.variants",
-    "GaussianNB": "models.naive_bayes.variants",
-    "MixedNB": "models.naive_bayes.variants",
-    "MultinomialNB": "models.naive_bayes.variants",
+    "AutoNB": "models.naive_bayes.auto.model",
+    "BernoulliNB": "models.naive_bayes.exact.variants",
+    "CategoricalNB": "models.naive_bayes.exact.variants",
+    "ComplementNB": "models.naive_bayes.exact.variants",
+    "GaussianNB": "models.naive_bayes.exact.variants",
+    "MixedNB": "models.naive_bayes.exact.variants",
+    "MultinomialNB": "models.naive_bayes.exact.variants",
     "BayesianRegression": "models.regression.linear",
     "HypothesisPosterior": "models.sequential.posterior",
     "PolynomialPosterior": "models.regression.polynomial",

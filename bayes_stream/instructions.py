@@ -1,6 +1,6 @@
 """The few machine instructions that kernels need and Numba lacks, in portable LLVM.
 
-None checks its bounds: an array needs `BLOCK` spare bytes after the last place that is named.
+None checks its bounds: an array needs `VECTOR` spare bytes after the last place that is named.
 """
 
 from collections.abc import Callable
@@ -12,9 +12,9 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
-BLOCK = 64  # bytes that are handled at once: one for each bit of a mask
+VECTOR = 64  # bytes that are handled at once: one for each bit of a mask
 _BYTE, _INT, _LONG, _WIDE = map(ir.IntType, (8, 32, 64, 128))
-_BYTES = ir.VectorType(_BYTE, BLOCK)
+_BYTES = ir.VectorType(_BYTE, VECTOR)
 
 
 def _instruction(result: Any, generate: Callable[..., Any], *kinds: Any) -> Any:
@@ -40,12 +40,12 @@ def _load(builder: Any, array: Any, index: Any, kind: Any) -> Any:
     return builder.load(_place(builder, array, index, kind), align=1)
 
 
-def _between(builder: Any, block: Any, low: Any, high: Any) -> Any:
+def _between(builder: Any, vector: Any, low: Any, high: Any) -> Any:
     def spread(number: Any) -> Any:
         first = builder.insert_element(_BYTES(None), builder.trunc(number, _BYTE), _INT(0))
-        return builder.shuffle_vector(first, first, ir.VectorType(_INT, BLOCK)(None))
+        return builder.shuffle_vector(first, first, ir.VectorType(_INT, VECTOR)(None))
 
-    above_low = builder.sub(block, spread(low))
+    above_low = builder.sub(vector, spread(low))
     return builder.icmp_unsigned("<=", above_low, spread(builder.sub(high, low)))
 
 
@@ -60,20 +60,20 @@ def bytes_between(_: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
     """A mask whose bit k says whether `low <= data[at + k] <= high`."""
 
     def generate(builder: Any, data: Any, at: Any, low: Any, high: Any) -> Any:
-        block = _load(builder, data, at, _BYTES)
-        return builder.bitcast(_between(builder, block, low, high), _LONG)
+        vector = _load(builder, data, at, _BYTES)
+        return builder.bitcast(_between(builder, vector, low, high), _LONG)
 
     return _instruction(types.uint64, generate, data, at, low, high)
 
 
 @intrinsic
 def copy_in_lower_case(_: Any, source: Any, start: Any, target: Any, place: Any) -> Any:
-    """Copy a block of bytes, with ASCII's capitals made small."""
+    """Copy a vector of bytes, with ASCII's capitals made small."""
 
     def generate(builder: Any, source: Any, start: Any, target: Any, place: Any) -> None:
-        block = _load(builder, source, start, _BYTES)
-        capitals = _between(builder, block, _LONG(ord("A")), _LONG(ord("Z")))
-        lowered = builder.select(capitals, builder.or_(block, _BYTES([0x20] * BLOCK)), block)
+        vector = _load(builder, source, start, _BYTES)
+        capitals = _between(builder, vector, _LONG(ord("A")), _LONG(ord("Z")))
+        lowered = builder.select(capitals, builder.or_(vector, _BYTES([0x20] * VECTOR)), vector)
         builder.store(lowered, _place(builder, target, place, _BYTES), align=1)
 
     return _instruction(types.void, generate, source, start, target, place)
@@ -91,7 +91,7 @@ def count_bits(_: Any, mask: Any) -> Any:
 
 
 @intrinsic
-def folded_product(_: Any, left: Any, right: Any) -> Any:
+def mixed_product(_: Any, left: Any, right: Any) -> Any:
     """The two halves of a 128-bit product, combined by exclusive or."""
 
     def generate(builder: Any, left: Any, right: Any) -> Any:

@@ -14,7 +14,7 @@ from urllib.request import urlopen
 import numpy as np
 
 import bayes_stream as bs
-from bayes_stream.formats import manifest
+from bayes_stream.formats.checkpoints import manifest
 from bayes_stream.learner.serving import Served
 from benchmarks.data import with_keys, with_late_labels
 from benchmarks.speed import seconds

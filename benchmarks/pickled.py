@@ -37,7 +37,7 @@ def predictions(events):
 
 
 if __name__ == "__main__":
-    from bayes_stream.formats.readers import Reading
+    from bayes_stream.formats.reading.readers import Reading
     from bayes_stream.job.cluster.sources import read_topic
     from bayes_stream.job.cluster.submit import runner_options
     from bayes_stream.job.topics import Topic

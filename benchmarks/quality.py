@@ -11,7 +11,7 @@ from itertools import product
 import numpy as np
 
 import bayes_stream as bs
-from bayes_stream.learner.drift import ErrorWatch
+from bayes_stream.learner.quality.drift import ErrorWatch
 from benchmarks import vowpal
 from tests.learners import Driver
 

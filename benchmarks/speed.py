@@ -24,10 +24,10 @@ import bayes_stream as bs
 from bayes_stream.beam import PredictAndLearn, WritePredictions
 from bayes_stream.beam.learning import Durability, Learn
 from bayes_stream.beam.packing import Pack
-from bayes_stream.learner.cache import CACHE
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.layout import Layout
-from bayes_stream.learner.shard import Recipe
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.shard import Recipe
 from benchmarks import pickled, vowpal
 from benchmarks.data import with_keys, with_late_labels
 from benchmarks.pickled import river_model

@@ -1,13 +1,13 @@
 """Use every kernel once, so that an image's workers start without compiling."""
 
 import bayes_stream as bs
-from bayes_stream.formats.columns import Predictions
-from bayes_stream.learner.cache import CACHE
+from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.parsing import Parser
-from bayes_stream.learner.shard import Recipe, Shard
+from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.shard import Recipe, Shard
 
 TEXTS = [{"id": n, "text": f"wörd {n} of many", "label": n % 3} for n in range(400)]
 POINTS = [{"x": n, "label": n % 7} for n in range(400)]

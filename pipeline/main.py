@@ -9,7 +9,7 @@ import tomllib
 from bayes_stream.formats import storage
 from bayes_stream.job.cluster.submit import submit
 from bayes_stream.job.settings import merged
-from bayes_stream.learner.layout import ROLES
+from bayes_stream.learner.intake.layout import ROLES
 
 
 def parser() -> argparse.ArgumentParser:

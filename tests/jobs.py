@@ -11,7 +11,7 @@ from pathlib import Path
 import fastavro
 
 from bayes_stream.job.local.loop import LocalJob
-from bayes_stream.learner.cache import CACHE
+from bayes_stream.learner.shards.cache import CACHE
 
 ROOT = Path(__file__).parent.parent
 COMMAND = [sys.executable, "-m", "bayes_stream"]

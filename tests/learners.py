@@ -1,12 +1,12 @@
 """Driving a shard of learners without Beam."""
 
 import bayes_stream as bs
-from bayes_stream.learner.cache import CACHE, DEFAULT_CACHE_BYTES
 from bayes_stream.learner.events import FOREVER, Policy
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.parsing import Parser
-from bayes_stream.learner.shard import Recipe, Shard
+from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES
+from bayes_stream.learner.shards.shard import Recipe, Shard
 
 
 class Driver:

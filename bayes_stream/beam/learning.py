@@ -20,14 +20,14 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
 from bayes_stream.formats import state
-from bayes_stream.formats.checkpoint import Entry
-from bayes_stream.formats.columns import Predictions
-from bayes_stream.formats.saved import Saved, ShardFile
-from bayes_stream.learner import origins
-from bayes_stream.learner.cache import CACHE, new_stamp
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.checkpoints.saved import Saved, ShardFile
+from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, decode_block
+from bayes_stream.learner.shards import origins
+from bayes_stream.learner.shards.cache import CACHE, new_stamp
+from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, decode_block
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
@@ -122,7 +122,7 @@ class Learn(beam.DoFn):
     def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
         head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
         shard = CACHE.take(head.stamp) or self._load(number, head, log)
-        apply = partial(shard.apply, block.batches, recipe, out, block.fold_at)
+        apply = partial(shard.apply, block.batches, recipe, out, block.snapshot_at)
         large = sum(map(len, block.batches.values())) >= _WORTH_A_THREAD
         entries = (yield from _emitting(apply, out)) if large else apply()
         if block.release is not None:

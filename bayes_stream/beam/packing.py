@@ -8,11 +8,11 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows
 from apache_beam.utils.timestamp import MAX_TIMESTAMP
 
-from bayes_stream.formats.values import Conventions
+from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.learner.events import RECORD, size_of
-from bayes_stream.learner.layout import Layout
-from bayes_stream.learner.parsing import Parser
-from bayes_stream.learner.shard import Block, Recipe, encode_block, shard_of
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import Parser
+from bayes_stream.learner.shards.shard import Block, Recipe, encode_block, shard_of
 
 _BLOCK_BYTES = 32 << 20
 

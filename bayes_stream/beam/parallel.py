@@ -6,11 +6,11 @@ from typing import Any
 import apache_beam as beam
 from apache_beam.ml.inference import base as inference
 
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.serving import Served
 from bayes_stream.models.base import load_model
-from bayes_stream.models.naive_bayes.variants import ExactNB
+from bayes_stream.models.naive_bayes.exact.variants import ExactNB
 
 _RECORDS_AT_ONCE = 2000
 

@@ -11,9 +11,10 @@ from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, Sw
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from bayes_stream.beam.learning import Checkpoint
-from bayes_stream.formats import avro, checkpoint, schemas, storage
-from bayes_stream.formats.columns import Predictions
-from bayes_stream.formats.saved import shard_files
+from bayes_stream.formats import avro, schemas, storage
+from bayes_stream.formats.checkpoints import logfile
+from bayes_stream.formats.checkpoints.saved import shard_files
+from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.storage import Part
 
 _ROWS_AT_ONCE = 5000
@@ -150,8 +151,8 @@ class WriteRejected(_WriteRows):
 
 def write_checkpoint(shard: Checkpoint, folder: str) -> None:
     """Store a shard, and remove those of its older files that no restart can need."""
-    file, blocks = shard.file, checkpoint.blocks_of(shard.entries)
-    storage.write(storage.join(folder, file.name), checkpoint.header(shard.settings), *blocks)
+    file, blocks = shard.file, logfile.blocks_of(shard.entries)
+    storage.write(storage.join(folder, file.name), logfile.header(shard.settings), *blocks)
     older = [other for other in shard_files(folder) if other[2:] == file[2:] and other < file]
     needed = [other for other in older if other.final][-1:]  # if this launch has to replay
     for other in older:

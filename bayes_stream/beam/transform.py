@@ -10,13 +10,13 @@ from apache_beam.transforms.window import GlobalWindows
 from bayes_stream.beam.learning import Durability, Learn, learn
 from bayes_stream.beam.packing import Pack
 from bayes_stream.beam.sinks import as_rows, runs_locally, runs_on_flink, write_checkpoint
-from bayes_stream.formats.saved import Saved
-from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.layout import FieldType, Layout, with_types
-from bayes_stream.learner.origins import require_same
+from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP
-from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
+from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.learner.shards.origins import require_same
+from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import require
 

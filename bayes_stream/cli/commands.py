@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bayes_stream.cli import terminal
+from bayes_stream.monitoring import SERIES_CLASSES, SERIES_KEYS
 
 if TYPE_CHECKING:
     from bayes_stream.job.local.loop import Progress
@@ -311,8 +312,12 @@ def exporter(
     folder: Folder,
     port: Annotated[int, _option("The port to serve on.", "--port", metavar="PORT")],
     host: Host = "127.0.0.1",
-    max_keys: Annotated[int, typer.Option(min=0, help="Keys with series of their own.")] = 50,
-    max_classes: Annotated[int, typer.Option(min=0, help="Classes likewise, for each key.")] = 20,
+    max_keys: Annotated[
+        int, typer.Option(min=0, help="Keys with series of their own.")
+    ] = SERIES_KEYS,
+    max_classes: Annotated[
+        int, typer.Option(min=0, help="Classes likewise, for each key.")
+    ] = SERIES_CLASSES,
 ) -> None:
     """Serve a job's reports to Prometheus, from any Beam file system."""
     stop = _stop_on_signals()
@@ -330,7 +335,7 @@ def drop(
     allow_imports: AllowImports = False,
 ) -> None:
     """Remove a key from a stopped job, with its model and all its output; or retire a class."""
-    from bayes_stream.formats.saved import Saved
+    from bayes_stream.formats.checkpoints.saved import Saved
     from bayes_stream.job.local.loop import LocalJob
 
     if key is None and label is None:

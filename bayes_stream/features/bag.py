@@ -1,6 +1,5 @@
 """One packed record to its bag of features."""
 
-import secrets
 import threading
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,8 +19,8 @@ from bayes_stream.features.fields import (
     Fields,
     Packed,
 )
+from bayes_stream.features.hashing import SEED, Keys, hash_of, keys_for
 from bayes_stream.features.words import character_roles, close_up, split_words
-from bayes_stream.instructions import folded_product, load_eight
 
 FEATURE = np.dtype(
     [
@@ -46,14 +45,7 @@ GROUP = np.dtype(
     ]
 )
 ALL_PAIRS = 1 << 40
-_Keys = tuple[np.uint64, np.uint64]
-# Hashes are never stored, so each process can draw a seed that no crafted text can aim at.
-SEED = secrets.randbits(62)
-HASHED_AT_ONCE = 16  # bytes; so many must follow the start of any spelling
 _EMPTY = 0xFFFFFFFF
-_ODD = np.uint64(0x9E3779B97F4A7C15)
-# By a spelling's length: 0xFF, which UTF-8 never uses, in each byte that lies beyond it.
-_BEYOND = np.triu(np.full((HASHED_AT_ONCE + 1, HASHED_AT_ONCE), 0xFF, np.uint8)).view(np.uint64)
 _BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
 
 
@@ -97,26 +89,7 @@ def bag_for(packed: Packed) -> Bag:
 
 
 @inlined
-def keys_for(field: int, seed: int) -> _Keys:
-    """The two random numbers under which a field's spellings are hashed."""
-    first = folded_product(seed + field, _ODD)
-    return first, folded_product(first, _ODD)
-
-
-@inlined
-def hash_of(text: Array, start: int, length: int, keys: _Keys) -> np.uint64:
-    key, state = keys
-    while True:
-        beyond = _BEYOND[np.uint64(min(length, HASHED_AT_ONCE))]
-        low, high = load_eight(text, start) | beyond[0], load_eight(text, start + 8) | beyond[1]
-        state = folded_product(low ^ key, high ^ state)
-        if length <= HASHED_AT_ONCE:
-            return state
-        start, length = start + HASHED_AT_ONCE, length - HASHED_AT_ONCE
-
-
-@inlined
-def _add(bag: Bag, count: int, mask: int, start: int, end: int, keys: _Keys, value: float) -> int:
+def _add(bag: Bag, count: int, mask: int, start: int, end: int, keys: Keys, value: float) -> int:
     """Make `bag.text[start:end]` a feature, and return how many there now are.
 
     `mask` sizes the table that finds repeats. If it is zero, a repeat is a feature of its own.
@@ -140,7 +113,7 @@ def _add(bag: Bag, count: int, mask: int, start: int, end: int, keys: _Keys, val
 
 
 @inlined
-def _add_words(bag: Bag, count: int, mask: int, words: int, keys: _Keys) -> int:
+def _add_words(bag: Bag, count: int, mask: int, words: int, keys: Keys) -> int:
     """Each word, and each two neighbouring letters of an unspaced script."""
     edges = bag.edges
     for word in range(words):
@@ -152,7 +125,7 @@ def _add_words(bag: Bag, count: int, mask: int, words: int, keys: _Keys) -> int:
 
 
 @inlined
-def _add_pairs(bag: Bag, count: int, mask: int, words: int, keys: _Keys) -> int:
+def _add_pairs(bag: Bag, count: int, mask: int, words: int, keys: Keys) -> int:
     """Each two neighbouring words, or three letters of an unspaced script."""
     edges = bag.edges
     for word in range(words - 1):

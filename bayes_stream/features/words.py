@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, signed
 from bayes_stream.instructions import (
-    BLOCK,
+    VECTOR,
     bytes_between,
     copy_in_lower_case,
     count_bits,
@@ -18,7 +18,7 @@ from bayes_stream.instructions import (
 # What a character does. A SYMBOL (an emoji, say) is a word by itself. So is an UNSPACED letter,
 # of a script that does not show where words end.
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
-SPARE = bytes(BLOCK)  # follows the texts that kernels are given, which they read by the block
+SPARE = bytes(VECTOR)  # follows the texts that kernels are given, which they read by the vector
 _SPACE = ord(" ")
 _ONE, _ALL_BITS = np.uint64(1), ~np.uint64(0)
 _ROLE_BY_CATEGORY = {
@@ -82,16 +82,16 @@ def _decode(data: bytes, at: int) -> tuple[int, int]:
 
 
 @inlined
-def _ascii_in_block(data: bytes, at: int) -> int:
-    """How many bytes in a row are ASCII, up to a block of them."""
+def _ascii_in_vector(data: bytes, at: int) -> int:
+    """How many bytes in a row are ASCII, up to a vector of them."""
     return lowest_bit(bytes_between(data, at, 0x80, 0xFF))
 
 
 @inlined
 def _end_of_ascii(data: bytes, at: int, stop: int) -> int:
-    while at < stop and _ascii_in_block(data, at) == BLOCK:
-        at += BLOCK
-    return min(at + _ascii_in_block(data, at), stop) if at < stop else stop
+    while at < stop and _ascii_in_vector(data, at) == VECTOR:
+        at += VECTOR
+    return min(at + _ascii_in_vector(data, at), stop) if at < stop else stop
 
 
 @kernel
@@ -128,7 +128,7 @@ def all_folded(texts: Sequence[str]) -> tuple[bytes, Array]:
 
 @inlined
 def _ascii_letters(data: bytes, at: int) -> np.uint64:
-    """A mask of the bytes in a block that are letters, digits or underscores."""
+    """A mask of the bytes in a vector that are letters, digits or underscores."""
     letters = bytes_between(data, at, 0x41, 0x5A) | bytes_between(data, at, 0x61, 0x7A)
     return letters | bytes_between(data, at, 0x30, 0x39) | bytes_between(data, at, 0x5F, 0x5F)
 
@@ -155,9 +155,9 @@ def split_words(
     edge, inside = signed(0), signed(GAP)
     while at < stop:
         if data[np.uint64(at)] < 0x80 and inside <= LETTER:
-            length, letters = min(_ascii_in_block(data, at), stop - at), _ascii_letters(data, at)
+            length, letters = min(_ascii_in_vector(data, at), stop - at), _ascii_letters(data, at)
             flips = letters ^ (letters << _ONE | np.uint64(inside))
-            edge = _append_edges(flips & _ALL_BITS >> np.uint64(BLOCK - length), size, edges, edge)
+            edge = _append_edges(flips & _ALL_BITS >> np.uint64(VECTOR - length), size, edges, edge)
             copy_in_lower_case(data, at, text, size)
             inside = signed(letters >> np.uint64(length - 1) & _ONE)
             at, size = at + length, size + length
@@ -194,7 +194,7 @@ def close_up(text: Array, size: int, edges: Array, words: int) -> int:
         start, end = signed(edges[2 * word]), signed(edges[2 * word + 1])
         text[size] = _SPACE
         size += start != previous_end
-        for offset in range(0, end - start, BLOCK):
+        for offset in range(0, end - start, VECTOR):
             copy_in_lower_case(text, start + offset, text, size + offset)
         edges[2 * word], edges[2 * word + 1] = size, size + end - start
         size, previous_end = size + end - start, end

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from datetime import date
 from typing import Any
 
-from bayes_stream.formats.readers import SAMPLE
-from bayes_stream.formats.records import Chunk, fold
-from bayes_stream.formats.values import Conventions, to_number
+from bayes_stream.formats.reading.readers import SAMPLE
+from bayes_stream.formats.reading.records import Chunk, comparable
+from bayes_stream.formats.reading.values import Conventions, to_number
 from bayes_stream.job.settings import SettingsError
-from bayes_stream.learner.layout import ROLES, FieldType, Layout
+from bayes_stream.learner.intake.layout import ROLES, FieldType, Layout
 from bayes_stream.models.base import Model
-from bayes_stream.models.naive_bayes.variants import CategoricalNB, GaussianNB
+from bayes_stream.models.naive_bayes.exact.variants import CategoricalNB, GaussianNB
 from bayes_stream.models.regression.numeric import StudentRegressor
 
 _MOST_SOURCES = 20
@@ -42,21 +42,21 @@ class _Sample:
     def _add(self, record: dict[Any, Any], conventions: Conventions, early: bool) -> None:
         for name, value in record.items():
             if name not in self.cells:
-                if not name or (not early and fold(name) in self.names):
+                if not name or (not early and comparable(name) in self.names):
                     continue
-                first = self.names.setdefault(fold(name), name)
+                first = self.names.setdefault(comparable(name), name)
                 self.cells[name] = self.cells.setdefault(first, [])
             if early and value not in (None, ""):
                 self.cells[name].append((value, conventions))
 
     def cells_of(self, name: str) -> list[_Cell]:
-        return self.cells[self.names[fold(name)]]
+        return self.cells[self.names[comparable(name)]]
 
     def is_nested(self, name: str) -> bool:
         return any(isinstance(value, dict | list) for value, _ in self.cells_of(name))
 
     def lacks(self, name: str) -> str:
-        close = difflib.get_close_matches(fold(name), self.names, 1)
+        close = difflib.get_close_matches(comparable(name), self.names, 1)
         guess = f" Did you mean {self.names[close[0]]!r}?" if close else ""
         return f"the input has no field {name!r}; its fields are {self.listed}.{guess}"
 
@@ -109,12 +109,12 @@ def infer_layout(
     Unless `labels_may_wait`, or records have ids, an input with no label is a mistake.
     """
     named = [*given.parts.values(), *(given.features or ()), *given.types]
-    sample = _Sample(sources, set(map(fold, named)))
-    free = sample.names.keys() - set(map(fold, given.parts.values()))
+    sample = _Sample(sources, set(map(comparable, named)))
+    free = sample.names.keys() - set(map(comparable, given.parts.values()))
     parts = {role: role for role in ROLES if role in free} | given.parts
-    taken = set(map(fold, parts.values()))
+    taken = set(map(comparable, parts.values()))
     others = [name for folded, name in sample.names.items() if folded not in taken]
-    present = {role for role, name in parts.items() if fold(name) in sample.names}
+    present = {role for role, name in parts.items() if comparable(name) in sample.names}
     over_time = not model.classifies and "time" in present and not given.features
     bare = not others and "text" not in present and model.needs_features and not over_time
     if not sample.names or (bare and {"id", "label"} <= present):
@@ -142,9 +142,9 @@ def infer_layout(
         features = [parts["time"]]
     fixed: dict[str, FieldType] = {parts.get("text", ""): "text", parts.get("time", ""): "number"}
     fixed |= (getattr(model, "types", None) or {}) | given.types  # a trained model keeps its own
-    declared = {fold(name): kind for name, kind in fixed.items()}
+    declared = {comparable(name): kind for name, kind in fixed.items()}
     types = {
-        name: declared.get(fold(name)) or _type_for(model, name, sample.cells_of(name))
+        name: declared.get(comparable(name)) or _type_for(model, name, sample.cells_of(name))
         for name in [*filter(None, [given.text]), *features]
     }
     return Layout(**parts | {"text": given.text}, features=features, types=types)
@@ -154,11 +154,15 @@ def _check_names(
     named: list[str], sample: _Sample, label: str | None, others: list[str], wait: bool, ids: bool
 ) -> None:
     for name in named:
-        if fold(name) in sample.names:
+        if comparable(name) in sample.names:
             continue
         # Labels may be yet to come, unless it looks as if they are here under another name.
-        misspelt = difflib.get_close_matches(fold(name), sample.names, 1)
-        if name != label or misspelt or not (wait or (ids and "label" not in map(fold, others))):
+        misspelt = difflib.get_close_matches(comparable(name), sample.names, 1)
+        if (
+            name != label
+            or misspelt
+            or not (wait or (ids and "label" not in map(comparable, others)))
+        ):
             raise SettingsError(sample.lacks(name))
     if not (label or wait or ids):
         raise SettingsError(f"{sample.lacks('label')} Name the one to predict with --label.")

@@ -5,15 +5,16 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from bayes_stream.formats import launches, storage
-from bayes_stream.formats.checkpoint import Entry
-from bayes_stream.formats.saved import Saved
+from bayes_stream.formats import storage
+from bayes_stream.formats.checkpoints import launches
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.settings import Job, job_from, merged, model_from
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.layout import Layout, with_types
-from bayes_stream.learner.origins import carried_over, require_same
-from bayes_stream.learner.shard import Recipe
+from bayes_stream.learner.intake.layout import Layout, with_types
+from bayes_stream.learner.shards.origins import carried_over, require_same
+from bayes_stream.learner.shards.shard import Recipe
 from bayes_stream.models.base import Model, load_model
 from bayes_stream.models.descriptions import build
 

@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
-from bayes_stream.formats.records import from_json
+from bayes_stream.formats.reading.records import from_json
 from bayes_stream.job.inputs.combined import Inputs
 from bayes_stream.job.settings import job_from, merged
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.serving import Served
 
 _AT_ONCE = 10_000

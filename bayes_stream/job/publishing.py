@@ -8,7 +8,7 @@ import apache_beam as beam
 
 from bayes_stream.beam.sinks import in_columns
 from bayes_stream.formats.avro import to_json
-from bayes_stream.formats.columns import Predictions
+from bayes_stream.formats.predictions import Predictions
 from bayes_stream.job.topics import Topic, kafka_library
 
 _PATIENCE = 60_000  # milliseconds for a prediction to reach the broker

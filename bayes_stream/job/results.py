@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from bayes_stream.formats import avro, storage
-from bayes_stream.formats.records import InputError
+from bayes_stream.formats.reading.records import InputError
 from bayes_stream.formats.state import StateError
 from bayes_stream.monitoring import reports
 
@@ -55,7 +55,7 @@ def status(
 
 def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     from bayes_stream.features.fields import spelling  # these load Numba
-    from bayes_stream.formats.saved import Saved
+    from bayes_stream.formats.checkpoints.saved import Saved
     from bayes_stream.learner.serving import Served
 
     if not Saved(folder):  # a cluster job has none for its first minutes

@@ -11,12 +11,12 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 
 import bayes_stream
-from bayes_stream.formats.readers import Reading
-from bayes_stream.learner.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.formats.reading.readers import Reading
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import TOP
-from bayes_stream.learner.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
+from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
 from bayes_stream.models.base import Model
 from bayes_stream.models.sequential import hypotheses
 

@@ -9,8 +9,8 @@ from urllib.parse import parse_qsl, urlsplit
 
 import fastavro
 
-from bayes_stream.formats.readers import Reading
-from bayes_stream.formats.records import InputError
+from bayes_stream.formats.reading.readers import Reading
+from bayes_stream.formats.reading.records import InputError
 
 
 class Topic(NamedTuple):

@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.formats import state
-from bayes_stream.formats.columns import Predictions
-from bayes_stream.formats.values import from_micros
-from bayes_stream.learner.alarms import Alarms
-from bayes_stream.learner.classes import Classes
+from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import (
     FOREVER,
     RECORD,
@@ -24,8 +22,9 @@ from bayes_stream.learner.events import (
     Event,
     Policy,
 )
-from bayes_stream.learner.joining import Joiner, Steps
-from bayes_stream.learner.ordering import Orderer
+from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.joining import Joiner, Steps
+from bayes_stream.learner.intake.ordering import Orderer
 from bayes_stream.learner.output import (
     Output,
     Rejects,
@@ -35,7 +34,8 @@ from bayes_stream.learner.output import (
     record_columns,
 )
 from bayes_stream.learner.overlap import overlapped
-from bayes_stream.learner.scoring import ClassScores, NumberScores
+from bayes_stream.learner.quality.alarms import Alarms
+from bayes_stream.learner.quality.scoring import ClassScores, NumberScores
 from bayes_stream.models.base import Forecasts, Model
 from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 

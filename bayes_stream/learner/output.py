@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.formats import schemas
-from bayes_stream.formats.columns import NO_TIME, Column, Predictions, first_names, likeliest
-from bayes_stream.formats.records import as_text
-from bayes_stream.formats.values import from_micros
+from bayes_stream.formats.predictions import NO_TIME, Column, Predictions, first_names, likeliest
+from bayes_stream.formats.reading.records import as_text
+from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import Event, full_place
 from bayes_stream.models.base import Forecasts, Model
 from bayes_stream.models.regression.numeric import MEAN, STDDEV

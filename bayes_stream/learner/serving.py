@@ -7,16 +7,16 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from bayes_stream.formats.columns import Predictions
-from bayes_stream.formats.saved import Saved
-from bayes_stream.formats.values import Conventions
+from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.learner.events import REJECT, Event
-from bayes_stream.learner.layout import Layout
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import NO_KEY, Parser
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.origins import entries_in, recipe_of
 from bayes_stream.learner.output import TOP, forecast_columns, record_columns
-from bayes_stream.learner.parsing import NO_KEY, Parser
-from bayes_stream.learner.shard import Shard
+from bayes_stream.learner.shards.origins import entries_in, recipe_of
+from bayes_stream.learner.shards.shard import Shard
 from bayes_stream.models.base import Model
 from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 

@@ -10,12 +10,11 @@ from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
 from bayes_stream.formats.schemas import REJECT_CODES, SIGNALS
-from bayes_stream.monitoring import metrics
+from bayes_stream.monitoring import SERIES_CLASSES, SERIES_KEYS, metrics
 from bayes_stream.monitoring.metrics import PLAIN, TIMES, Metric
 from bayes_stream.monitoring.reports import Feed, Report, RewrittenError
 
 OTHER = "__other__"
-MAX_KEYS, MAX_CLASSES = 50, 20
 _REFRESH = 0.5  # seconds
 # One column of numbers for each series that a key has, whatever its classes. All of a counter's
 # series start at zero, or Prometheus would miss their first rise.
@@ -82,7 +81,7 @@ def _capped(values: dict[str, Any], most: int, summed: bool) -> dict[str, float]
 class ReportCollector:
     """The first `max_keys` keys to report get series of their own; the others share one."""
 
-    def __init__(self, folder: str, max_keys: int = MAX_KEYS, max_classes: int = MAX_CLASSES):
+    def __init__(self, folder: str, max_keys: int = SERIES_KEYS, max_classes: int = SERIES_CLASSES):
         self._folder, self._max_keys, self._max_classes = folder, max_keys, max_classes
         self._lock = threading.Lock()
         self._families: list[Any] = []

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from bayes_stream.features.fields import spelling
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.scoring import ClassScores
+from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.learner.serving import Served
 from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 from bayes_stream.monitoring import charts, reports

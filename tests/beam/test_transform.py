@@ -19,10 +19,10 @@ from bayes_stream.beam import (
     WriteRejected,
     learning,
 )
-from bayes_stream.formats.saved import shard_files
-from bayes_stream.learner.cache import CACHE
+from bayes_stream.formats.checkpoints.saved import shard_files
 from bayes_stream.learner.serving import Served
-from bayes_stream.learner.shard import Shard
+from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.shard import Shard
 from tests import jobs, streams
 
 EVENTS = streams.events(120, keys=3)
@@ -73,6 +73,13 @@ class Ticket(NamedTuple):
 )
 def test_each_shape_of_element_equals_a_plain_loop(shape, tmp_path):
     assert_equals_plain_loop(run(batch(), list(map(shape, EVENTS)), tmp_path), EVENTS)
+
+
+def test_a_block_that_is_written_while_it_is_learnt_loses_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(learning, "_WORTH_A_THREAD", 0)
+    monkeypatch.setattr(learning, "_EMIT_EVERY", 0)
+    events = streams.events(4000)
+    assert_equals_plain_loop(run(batch(), events, tmp_path), events)
 
 
 def test_predictions_are_dicts_that_can_be_filtered_and_written(tmp_path):

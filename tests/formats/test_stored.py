@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import bayes_stream as bs
 from bayes_stream.formats import avro
-from bayes_stream.formats.columns import NO_TIME, Predictions, first_names, likeliest
+from bayes_stream.formats.predictions import NO_TIME, Predictions, first_names, likeliest
 from bayes_stream.formats.state import StateError
 from tests.learners import Driver
 

@@ -11,9 +11,9 @@ from apache_beam.io.filesystems import FileSystems
 from bayes_stream.beam.packing import Placed
 from bayes_stream.beam.sinks import runs_on_flink
 from bayes_stream.formats import storage
-from bayes_stream.formats.readers import SAMPLE, Reading, format_of, open_reader
-from bayes_stream.formats.records import Chunk, InputError, blaming, from_message
-from bayes_stream.formats.values import Conventions
+from bayes_stream.formats.reading.readers import SAMPLE, Reading, format_of, open_reader
+from bayes_stream.formats.reading.records import Chunk, InputError, blaming, from_message
+from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.job.inputs.files import in_natural_order, is_finished
 from bayes_stream.job.topics import Topic, value_schema
 

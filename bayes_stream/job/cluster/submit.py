@@ -13,9 +13,10 @@ from apache_beam.options.pipeline_options import PipelineOptions
 from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.beam.sinks import write_checkpoint
 from bayes_stream.beam.transform import PredictAndLearn
-from bayes_stream.formats import launches, storage
-from bayes_stream.formats.launches import Launch
-from bayes_stream.formats.saved import FOLDER, Saved, ShardFile, shard_files
+from bayes_stream.formats import storage
+from bayes_stream.formats.checkpoints import launches
+from bayes_stream.formats.checkpoints.launches import Launch
+from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, ShardFile, shard_files
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.cluster import sources
 from bayes_stream.job.inputs.combined import likely_names
@@ -24,9 +25,9 @@ from bayes_stream.job.outputs import write_results
 from bayes_stream.job.plan import Plan, make_plan, offsets_learnt
 from bayes_stream.job.settings import SettingsError
 from bayes_stream.job.topics import Topic, is_topic, topics_in
-from bayes_stream.learner.layout import Layout
-from bayes_stream.learner.origins import require_same
-from bayes_stream.learner.shard import shard_of
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.shards.origins import require_same
+from bayes_stream.learner.shards.shard import shard_of
 
 _FLINK_DEFAULTS = {
     "checkpointing_interval": 10_000,  # Flink makes none unless told to

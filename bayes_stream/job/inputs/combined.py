@@ -5,20 +5,20 @@ import stat
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from bayes_stream.formats.readers import SAMPLE, Reading
-from bayes_stream.formats.records import Chunk, InputError, fold
+from bayes_stream.formats.reading.readers import SAMPLE, Reading
+from bayes_stream.formats.reading.records import Chunk, InputError, comparable
 from bayes_stream.job.inputs.files import Files
 from bayes_stream.job.inputs.kafka import Kafka
 from bayes_stream.job.inputs.pipes import Stream
 from bayes_stream.job.topics import is_topic, topics_in
-from bayes_stream.learner.layout import ROLES, Layout
+from bayes_stream.learner.intake.layout import ROLES, Layout
 
 _FILES = "files"
 
 
 def likely_names(fields: Layout) -> set[str]:
     """Those that would mark a row as the header."""
-    return {*map(fold, [*ROLES, *fields.parts.values(), *(fields.features or ())])}
+    return {*map(comparable, [*ROLES, *fields.parts.values(), *(fields.features or ())])}
 
 
 def _is_stream(name: str) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from bayes_stream.formats.readers import (
+from bayes_stream.formats.reading.readers import (
     COMPRESSIONS,
     Position,
     Reading,
@@ -19,7 +19,7 @@ from bayes_stream.formats.readers import (
     format_of,
     open_reader,
 )
-from bayes_stream.formats.records import Chunk, InputError, blaming
+from bayes_stream.formats.reading.records import Chunk, InputError, blaming
 
 SETTLED = 10.0  # seconds; a followed file left alone so long is taken to end where it does
 _MOST_OPEN, _MOST_GONE = 64, 100

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from itertools import groupby
 from typing import Any
 
-from bayes_stream.formats.readers import Reading
-from bayes_stream.formats.records import Chunk, InputError, from_message
-from bayes_stream.formats.values import Conventions
+from bayes_stream.formats.reading.readers import Reading
+from bayes_stream.formats.reading.records import Chunk, InputError, from_message
+from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.job.topics import Topic, kafka_library, value_schema
 
 _PATIENCE = 10.0  # seconds to wait for a broker

@@ -7,8 +7,8 @@ import time
 from collections.abc import Collection
 from typing import Any, cast
 
-from bayes_stream.formats.readers import Reading, TextReader, open_reader
-from bayes_stream.formats.records import Chunk, blaming
+from bayes_stream.formats.reading.readers import Reading, TextReader, open_reader
+from bayes_stream.formats.reading.records import Chunk, blaming
 
 
 class _Pipe:

@@ -7,10 +7,11 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from bayes_stream.formats import avro, checkpoint, manifest, storage
-from bayes_stream.formats.checkpoint import Entry
-from bayes_stream.formats.manifest import Manifest
-from bayes_stream.formats.saved import FOLDER, shard_files
+from bayes_stream.formats import avro, storage
+from bayes_stream.formats.checkpoints import logfile, manifest
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.checkpoints.manifest import Manifest
+from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
 from bayes_stream.formats.state import StateError
 
 OUTPUTS = "predictions", "reports", "rejected"
@@ -49,7 +50,7 @@ class Folder:
                 f"{self.path} is a cluster job's; use a new folder and --start-from it"
             )
         if any(storage.files_in(str(self.path / name)) for name in (*OUTPUTS, FOLDER)):
-            raise checkpoint.damaged(self.checkpoint, f"there is output but no {manifest.NAME}")
+            raise logfile.damaged(self.checkpoint, f"there is output but no {manifest.NAME}")
         manifest.write(str(self.checkpoint), Manifest())
         return Manifest()
 
@@ -58,7 +59,7 @@ class Folder:
         if self.manifest.log:
             log = self.checkpoint / self.manifest.log
             if not log.exists() or log.stat().st_size < self.manifest.log_size:
-                raise checkpoint.damaged(log, "it is missing or was cut short")
+                raise logfile.damaged(log, "it is missing or was cut short")
             os.truncate(log, self.manifest.log_size)
         for name in OUTPUTS:
             (self.path / name).mkdir(exist_ok=True)
@@ -79,9 +80,9 @@ class Folder:
         new.to_publish = {
             a: b for name in OUTPUTS for a, b in self._stage(name, new.commit)
         } | new.to_publish
-        parts = checkpoint.blocks_of(entries)
+        parts = logfile.blocks_of(entries)
         if whole or not self.manifest.log:
-            parts.insert(0, checkpoint.header(new.settings))
+            parts.insert(0, logfile.header(new.settings))
             new.log, new.log_size = f"log-{new.commit:09}.avro", sum(map(len, parts))
             storage.write(str(self.checkpoint / new.log), *parts)
         else:

@@ -11,10 +11,10 @@ from apache_beam.runners.worker.statesampler import StateSampler
 from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Applied, Durability, Learn, Stamp, learn
-from bayes_stream.formats.checkpoint import Entry
+from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.shard import Block, Recipe, Shard
+from bayes_stream.learner.shards.shard import Block, Recipe, Shard
 
 # A bundle ends by waiting for its profiler to wake, which by default takes up to 0.2 s.
 StateSampler.__init__ = partialmethod(StateSampler.__init__, sampling_period_ms=10)

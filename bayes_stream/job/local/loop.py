@@ -13,26 +13,26 @@ import msgspec
 
 from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
-from bayes_stream.formats.manifest import Manifest
-from bayes_stream.formats.saved import Saved
+from bayes_stream.formats.checkpoints.manifest import Manifest
+from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.plan import make_plan, offsets_learnt
 from bayes_stream.job.topics import Topic, topics_in
-from bayes_stream.learner.cache import CACHE, new_stamp
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
-from bayes_stream.learner.layout import Layout
-from bayes_stream.learner.origins import entries_in
-from bayes_stream.learner.parsing import Parser
-from bayes_stream.learner.shard import FOLD_AT, Block, Shard
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import Parser
+from bayes_stream.learner.shards.cache import CACHE, new_stamp
+from bayes_stream.learner.shards.origins import entries_in
+from bayes_stream.learner.shards.shard import SNAPSHOT_AT, Block, Shard
 
 if TYPE_CHECKING:
     from bayes_stream.job.local.graph import SliceGraph, SliceResult
 
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
-_FOLD_IN_BACKLOG, _FOLD_LAST = 6.0, 0.25
+_SNAPSHOT_IN_BACKLOG, _SNAPSHOT_LAST = 6.0, 0.25
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
 
 
@@ -55,8 +55,8 @@ def _warm_up() -> None:
     tokenize("")
 
 
-def _fold_at(piece: Slice) -> float:
-    return _FOLD_LAST if piece.last else _FOLD_IN_BACKLOG if piece.full else FOLD_AT
+def _snapshot_at(piece: Slice) -> float:
+    return _SNAPSHOT_LAST if piece.last else _SNAPSHOT_IN_BACKLOG if piece.full else SNAPSHOT_AT
 
 
 class LocalJob:
@@ -116,7 +116,7 @@ class LocalJob:
                 quiet = 0 if piece.records else time.monotonic() - busy_at
                 release = self._release(piece.last, follow, quiet)
                 if piece.records or release is not None:
-                    self._commit(piece, Block(piece.batches, release, _fold_at(piece)))
+                    self._commit(piece, Block(piece.batches, release, _snapshot_at(piece)))
                     busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
                 elif piece.last:

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from bayes_stream.job.inputs.combined import Inputs
 from bayes_stream.job.layouts import infer_layout
 from bayes_stream.job.settings import Job
-from bayes_stream.learner.layout import Layout, with_types
-from bayes_stream.learner.parsing import Parser
+from bayes_stream.learner.intake.layout import Layout, with_types
+from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.models.descriptions import build
 
 _FIRST_BYTES, _MOST_BYTES = 10 << 20, 32 << 20  # few at first, so that learning starts soon

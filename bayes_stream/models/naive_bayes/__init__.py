@@ -1,4 +1,4 @@
-"""Naive Bayes. A model is a `classifier` around its `evidence`, which is a `table` of counts.
+"""Naive Bayes. A model is a `classifier` around its `evidence`, which holds a `table` of counts.
 
-The exact `variants` and `auto` each have their own kind of evidence, and a kernel that scores it.
+The `exact` variants and `auto` each have their own kind of evidence, and a kernel that scores it.
 """

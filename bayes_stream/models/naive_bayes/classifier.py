@@ -14,9 +14,9 @@ from bayes_stream.features.words import folded
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
 from bayes_stream.models.checks import check_half_life, checked_weight, require
 from bayes_stream.models.descriptions import as_key
-from bayes_stream.models.naive_bayes import readout
-from bayes_stream.models.naive_bayes.evidence import STEP, Block, Counting, Evidence
-from bayes_stream.models.naive_bayes.table import MAX_CLASSES
+from bayes_stream.models.naive_bayes.evidence import STEP, Counting, Evidence, PackedSteps
+from bayes_stream.models.naive_bayes.table import readout
+from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 
 MAX_WORDS = 1 << 20
 _TEXTS_AT_ONCE = 1000
@@ -156,17 +156,19 @@ class NaiveBayes(Model, base.Classifier):
 
     def _text_blocks(
         self, texts: Sequence[str], weights: Sequence[float], steps: Array
-    ) -> Iterator[Block]:
+    ) -> Iterator[PackedSteps]:
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             packed = self._fields.pack(texts[part], weights[part])
             steps["end"][part] = packed.ends
-            yield Block(packed, steps[part], self._fields.known, self.classes_)
+            yield PackedSteps(packed, steps[part], self._fields.known, self.classes_)
 
-    def _run(self, block: Block, posteriors: Array) -> None:
+    def _run(self, block: PackedSteps, posteriors: Array) -> None:
         self._evidence.run(block, 0, len(block.steps), posteriors)
 
-    def _block(self, xs: Sequence[Record], ys: Sequence[Any], weights: Sequence[float]) -> Block:
+    def _block(
+        self, xs: Sequence[Record], ys: Sequence[Any], weights: Sequence[float]
+    ) -> PackedSteps:
         new = self._new_classes(ys, weights)
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
@@ -175,7 +177,7 @@ class NaiveBayes(Model, base.Classifier):
         else:
             steps = self._steps(ys, weights)
             steps["end"] = packed.ends
-        return Block(packed, steps, self._fields.known, self.classes_)
+        return PackedSteps(packed, steps, self._fields.known, self.classes_)
 
     def _steps(self, ys: Sequence[Any], weights: Sequence[float]) -> Array:
         steps = np.zeros(len(ys), STEP)

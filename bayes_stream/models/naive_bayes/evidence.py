@@ -10,9 +10,10 @@ import numpy as np
 from bayes_stream.compiled import Array, padded
 from bayes_stream.features.bag import Bag, bag_for, fill_bag
 from bayes_stream.features.fields import TEXT, Field, Packed, token
-from bayes_stream.models.naive_bayes import upkeep
 from bayes_stream.models.naive_bayes.moments import MEAN
-from bayes_stream.models.naive_bayes.table import IGNORE, MAX_SCALE, USE, WATCH, look_up
+from bayes_stream.models.naive_bayes.table import upkeep
+from bayes_stream.models.naive_bayes.table.layout import IGNORE, MAX_SCALE, USE, WATCH
+from bayes_stream.models.naive_bayes.table.lookup import look_up
 
 # A record's end in parts; its class; its weight, which is 0 to predict only and negative to
 # unlearn; and, as output, the share of its words that were new.
@@ -20,7 +21,7 @@ STEP = np.dtype([("end", "i8"), ("label", "i8"), ("weight", "f8"), ("unseen", "f
 _WANTED = ["new_words", "new_cells", "new_bytes"]
 
 
-class Block(NamedTuple):
+class PackedSteps(NamedTuple):
     packed: Packed
     steps: Array
     fields: Sequence[Field]  # all that the model will have by the end of the block
@@ -55,7 +56,7 @@ class Evidence(abc.ABC):
         self.table = upkeep.new_table(counting.max_words, growth, new_text)
         self.moments = np.zeros((0, 0, 3))
 
-    def run(self, block: Block, start: int, stop: int, posteriors: Array) -> None:
+    def run(self, block: PackedSteps, start: int, stop: int, posteriors: Array) -> None:
         """Take the steps from `start` to `stop`. Columns of classes not yet seen are left alone."""
         bag, prepared = bag_for(block.packed), -1
         while (start := self._kernel(bag, block, start, stop, prepared, posteriors)) < stop:
@@ -64,7 +65,7 @@ class Evidence(abc.ABC):
 
     @abc.abstractmethod
     def _kernel(
-        self, bag: Bag, block: Block, start: int, stop: int, prepared: int, posteriors: Array
+        self, bag: Bag, block: PackedSteps, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
         """Returns the step that it stopped at."""
 
@@ -72,7 +73,7 @@ class Evidence(abc.ABC):
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
         """The log score of each class, for each of some choices from a record's groups."""
 
-    def _prepare(self, bag: Bag, block: Block, index: int) -> None:
+    def _prepare(self, bag: Bag, block: PackedSteps, index: int) -> None:
         packed, step = block.packed, block.steps[index]
         first = int(block.steps[index - 1]["end"]) if index else 0
         parts = packed.parts[first : step["end"]]

@@ -6,7 +6,7 @@ import shutil
 import msgspec
 import pytest
 
-from bayes_stream.formats.readers import Reading
+from bayes_stream.formats.reading.readers import Reading
 from bayes_stream.job.inputs.files import Files
 from tests.jobs import append, lines_of
 

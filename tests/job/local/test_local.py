@@ -7,7 +7,7 @@ import pytest
 
 import bayes_stream as bs
 from bayes_stream.formats import storage
-from bayes_stream.formats.records import InputError
+from bayes_stream.formats.reading.records import InputError
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.job.settings import SettingsError

@@ -1,0 +1,49 @@
+"""The file whose renaming commits a local job's output, state and input positions together."""
+
+import zlib
+from typing import Any
+
+import msgspec
+
+from bayes_stream.formats import state, storage
+from bayes_stream.formats.checkpoints.logfile import damaged
+
+NAME = "manifest.json"
+
+
+class Manifest(msgspec.Struct):
+    commit: int = 0
+    log: str | None = None  # the file of checkpoint entries
+    log_size: int = 0  # how much of it is committed
+    stamp: int = 0
+    settings: dict[str, Any] = {}  # of the model and the policy
+    job: dict[str, Any] = {}  # the other settings, and the layout that was inferred
+    positions: dict[str, Any] = {}
+    totals: dict[str, float] = {}
+    to_publish: dict[str, str] = {}  # staged files and their names to be, within the job's folder
+
+
+class _Envelope(msgspec.Struct):
+    format: int
+    checksum: int
+    manifest: msgspec.Raw
+
+
+def read(folder: str) -> Manifest | None:
+    path = storage.join(folder, NAME)
+    if (data := storage.read(path)) is None:
+        return None
+    try:
+        state.check_version(msgspec.json.decode(data)["format"], f"the checkpoint {path}")
+        envelope = msgspec.json.decode(data, type=_Envelope)
+        if zlib.crc32(envelope.manifest) != envelope.checksum:
+            raise damaged(path, "wrong checksum")
+        return msgspec.json.decode(envelope.manifest, type=Manifest)
+    except (msgspec.DecodeError, UnicodeError, KeyError, TypeError) as error:
+        raise damaged(path, error) from error
+
+
+def write(folder: str, manifest: Manifest) -> None:
+    body = msgspec.json.encode(manifest)
+    envelope = _Envelope(state.VERSION, zlib.crc32(body), msgspec.Raw(body))
+    storage.write(storage.join(folder, NAME), msgspec.json.encode(envelope))

@@ -1,0 +1,98 @@
+"""A checkpoint folder, whether a local job or a cluster wrote it."""
+
+import io
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from bayes_stream.formats import storage
+from bayes_stream.formats.checkpoints import launches, logfile, manifest
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.state import StateError
+
+FOLDER = "checkpoint"
+_SHARD_FILE = re.compile(r"shard-(\d+)-of-(\d+)-(\d+)-(running|final)\.avro$")
+
+
+class ShardFile(NamedTuple):
+    """A whole shard as one launch of a pipeline left it, or saw it on the way."""
+
+    launch: int  # microseconds since 1970
+    final: bool
+    shard: int
+    shards: int
+
+    @property
+    def name(self) -> str:
+        stage = "final" if self.final else "running"
+        return f"shard-{self.shard:05}-of-{self.shards:05}-{self.launch}-{stage}.avro"
+
+
+def shard_files(folder: str) -> list[ShardFile]:
+    """Oldest first."""
+    found = filter(None, map(_SHARD_FILE.search, storage.files_in(folder)))
+    return sorted(ShardFile(int(m[3]), m[4] == "final", int(m[1]), int(m[2])) for m in found)
+
+
+class Saved:
+    """`path` is a checkpoint folder, or a job's folder that holds one.
+
+    With `final_before`, only what earlier launches wrote as they ended is seen.
+    """
+
+    def __init__(self, path: str, final_before: int | None = None) -> None:
+        for folder in storage.join(path, FOLDER), path:
+            self.folder, self.manifest = folder, manifest.read(folder)
+            self._files = shard_files(folder)
+            if self.manifest or self._files:
+                break
+        if final_before is not None:
+            self._files = [
+                file for file in self._files if file.final and file.launch < final_before
+            ]
+        self._path = path
+
+    def __bool__(self) -> bool:
+        return bool(self._files or (self.manifest and self.manifest.log))
+
+    def required(self) -> "Saved":
+        if not self:
+            raise StateError(f"there is no checkpoint in {self._path}")
+        return self
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        if self.manifest:
+            return self.manifest.settings
+        path = storage.join(self.folder, self._files[-1].name)
+        with storage.open_file(path) as file:
+            return logfile.read(file, path)[0]
+
+    @property
+    def job(self) -> dict[str, Any]:
+        """The other settings of the job that wrote it. A user's own pipeline stores none."""
+        written = self.manifest or launches.read(self.folder)
+        return written.job if written else {}
+
+    def has(self, shard: int, shards: int) -> bool:
+        """Whether any file may hold keys of this shard."""
+        files = (file.shards != shards or file.shard == shard for file in self._files)
+        return bool(self.manifest) or any(files)
+
+    def logs(
+        self, shard: int = 0, shards: int = 1
+    ) -> Iterator[tuple[ShardFile | None, list[Entry]]]:
+        """The entries of each file that may hold keys of a shard, oldest first."""
+        if self.manifest and self.manifest.log:
+            yield None, self._read(self.manifest.log, self.manifest.log_size)
+        newest = {(file.shard, file.shards): file for file in self._files}
+        for file in sorted(newest.values()):
+            if file.shards != shards or file.shard == shard:
+                yield file, self._read(file.name)
+
+    def _read(self, name: str, size: int | None = None) -> list[Entry]:
+        path = storage.join(self.folder, name)
+        data = storage.read(path)
+        if data is None or len(data) < (size or 0):
+            raise logfile.damaged(path, "it is missing" if data is None else "it was cut short")
+        return list(logfile.read(io.BytesIO(data[:size]), path)[1])

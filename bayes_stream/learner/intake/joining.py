@@ -1,0 +1,302 @@
+"""Records and their labels, however they arrive, to the steps that a model should take."""
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import astuple
+
+from bayes_stream.compiled import Array
+from bayes_stream.formats.reading.records import comparable
+from bayes_stream.learner.events import (
+    FOREVER,
+    Event,
+    Policy,
+    RefusalError,
+    full_place,
+    micros,
+    size_of,
+)
+from bayes_stream.learner.intake.classes import Classes
+
+NO_LABEL = math.nan
+
+
+class Held(msgspec.Struct, array_like=True, gc=False):
+    """A remembered record or label."""
+
+    event: Event
+    size: int
+    since: int | None
+    label: int | float = NO_LABEL  # as learnt: a class's column, or the number
+    forecast: bytes = b""  # while it waits for its label
+
+
+class Step(msgspec.Struct, gc=False):
+    event: Event
+    label: float = NO_LABEL
+    weight: float = 0.0
+    predicted: bool = True
+    scored: bool = False
+    held: Held | None = None  # where the forecast is to be kept, or was
+    width: int = 0  # the classes known when it was made
+
+
+class Steps(NamedTuple):
+    """The same, by column."""
+
+    events: Sequence[Event]
+    labels: Sequence[Any]
+    weights: Array
+    predicted: Array
+    scored: Array
+    held: Sequence[Held | None]
+    widths: Sequence[int]
+    records: list[Event]  # those of the events that are predicted
+
+    @classmethod
+    def of(cls, steps: Iterable[Step]) -> "Steps":
+        events, labels, weights, predicted, scored, held, widths = zip(*map(astuple, steps))
+        flags = np.fromiter(predicted, bool), np.fromiter(scored, bool)
+        records = list(compress(events, predicted))
+        return cls(events, labels, np.fromiter(weights, float), *flags, held, widths, records)
+
+    def singly(self) -> Iterator["Steps"]:
+        return (Steps.of([Step(*fields)]) for fields in zip(*self[:-1]))
+
+
+class Memory(OrderedDict[str, Held]):
+    """By id, oldest first, within limits of count, bytes and age."""
+
+    __slots__ = "_max_age", "_max_count", "_max_size", "size"
+
+    def __init__(self, count: int, size: int, age: int) -> None:
+        super().__init__()
+        self._max_count, self._max_size, self._max_age = count, size, age
+        self.size = 0
+
+    def take(self, id: str) -> Held:
+        held = self.pop(id)
+        self.size -= held.size
+        return held
+
+    def put(self, id: str, held: Held) -> bool:
+        """Returns whether that may have passed a limit."""
+        self[id] = held
+        self.size += held.size
+        return self._is_over()
+
+    def _is_over(self) -> bool:
+        return self.size > self._max_size or len(self) > self._max_count
+
+    def push(self, id: str, held: Held) -> None:
+        """Put one in, and let the oldest go unnoticed if that passes a limit."""
+        self[id] = held
+        self.size += held.size
+        while self.size > self._max_size or len(self) > self._max_count:
+            self.size -= self.popitem(False)[1].size
+
+    def expire(self, clock: int | None) -> Iterator[Held]:
+        while self:
+            id, oldest = next(iter(self.items()))
+            if oldest.since is None:  # it came before any time was known
+                oldest.since = clock
+            too_old = clock is not None and clock - (oldest.since or 0) > self._max_age
+            if not (too_old or self._is_over()):
+                return
+            yield self.take(id)
+
+
+class Joiner:
+    """Remembers records by id, so that each is predicted once and learnt once, under its last
+    label and content. The clock follows records only: labels may run far ahead in a backfill."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        classes: Classes | None,
+        can_unlearn: bool,
+        counters: Counter[str],
+        reject: Callable[[Event, str, str], None],
+    ) -> None:
+        self._classes, self._can_unlearn = classes, can_unlearn
+        self._resolve: Callable[[Any], float] = classes.column_for if classes else float
+        self._counters, self._reject = counters, reject
+        age = micros(policy.max_age)
+        self._ages = age != FOREVER
+        self.records = Memory(policy.max_pending, policy.max_pending_bytes, age)
+        self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
+        self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
+        self.clock: int | None = None
+        self._texts_ahead = 0  # texts, less other records; while positive, the key reads texts
+        self._steps: list[Step] = []
+
+    def steps(self, events: list[Event], source: str) -> list[Step]:
+        records, labels, learnt = self.records, self.labels, self.learnt
+        for event in events:
+            id, x = event.id, event.x
+            try:
+                if type(x) is str:
+                    self._texts_ahead += 1
+                    if not x:
+                        self._drop_blank_text(event)
+                elif x is not None and self._texts_ahead > 0:
+                    self._drop_stray_fields(event)
+                elif x is not None:
+                    self._texts_ahead -= 1
+                if id is not None and (event.x is None or id in learnt or id in records):
+                    self._follow_up(id, event, source)
+                else:
+                    self._admit(event, labels.take(id) if id and id in labels else None)
+            except RefusalError as refusal:
+                self._reject(event, refusal.code, str(refusal))
+            if self._ages:
+                self._expire()
+        steps, self._steps = self._steps, []
+        return steps
+
+    def _drop_blank_text(self, event: Event) -> None:
+        """A table's row for a label has a blank text. Where labels come late, that is no record."""
+        late = self.records or self.labels or self._counters["delayed_labels"]
+        if late and event.id is not None and event.label is not None:
+            event.x = None
+
+    def _drop_stray_fields(self, event: Event) -> None:
+        if event.id is None or event.label is None:
+            reason = f"this key reads texts, but the record has only {list(event.x)!r:.300}"
+            raise RefusalError("no_features", reason)
+        event.x = None
+
+    def _admit(self, event: Event, early: Held | None, carried: float = NO_LABEL) -> None:
+        """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
+        over from before it was edited. Else keep it until one comes."""
+        label, scored = carried, False
+        if not event.weight:  # it is never to be learnt
+            label = NO_LABEL
+        elif event.label is not None:
+            label, scored = self._resolve(event.label), True
+        elif early:
+            try:
+                label, scored = self._resolve(early.event.label), True
+                event.weight = _weight(early.event, event)
+                self._counters["early_labels"] += 1
+            except RefusalError as refusal:
+                self._reject(early.event, refusal.code, str(refusal))
+        if event.time is not None and (self.clock is None or event.time > self.clock):
+            self.clock = event.time
+        if label == label:
+            self._steps.append(Step(event, label, event.weight, True, scored))
+            self._remember(event, label)
+        elif event.id is None or not event.weight:
+            self._steps.append(Step(event))
+        else:
+            width = len(self._classes.names) if self._classes else 0
+            held = Held(event, size_of(event.x) + 4 * width, self.clock)
+            self._steps.append(Step(event, held=held, width=width))
+            if self.records.put(event.id, held):
+                self._expire()
+
+    def _remember(self, event: Event, label: float) -> None:
+        if event.id is not None:
+            self.learnt.push(event.id, Held(event, size_of(event.x), 0, label))
+
+    def _follow_up(self, id: str, event: Event, source: str) -> None:
+        held = self.learnt.get(id) or self.records.get(id)
+        if held is None:
+            self._keep_label(id, event, source)
+        elif event.x and event.x != held.event.x:
+            self._edit(id, held, event)
+        elif event.label is None or self._is_label(held, event.label):
+            self._counters["duplicates"] += 1
+        elif id in self.records:
+            label, held.event.weight = self._resolve(event.label), _weight(event, held.event)
+            self._steps.append(Step(held.event, label, held.event.weight, False, True, held))
+            self._remember(self.records.take(id).event, label)
+            self._counters["delayed_labels"] += 1
+        else:
+            self._require_unlearning("its label cannot be corrected")
+            label = self._resolve(event.label)
+            self._unlearn(id)
+            held.event.weight = _weight(event, held.event)
+            self._steps.append(Step(held.event, label, held.event.weight, False))
+            self._remember(held.event, label)
+            self._counters["corrections"] += 1
+
+    def _edit(self, id: str, held: Held, event: Event) -> None:
+        if id in self.learnt:
+            self._require_unlearning("it cannot be replaced by an edited one")
+        if event.label is not None:
+            self._resolve(event.label)  # so that a refusal comes before anything changes
+        if id in self.learnt:
+            self._unlearn(id)
+        else:
+            self.records.take(id)
+        self._admit(event, None, held.label)
+        self._counters["edits"] += 1
+
+    def _unlearn(self, id: str) -> None:
+        held = self.learnt.take(id)
+        self._steps.append(Step(held.event, held.label, -held.event.weight, False))
+
+    def _require_unlearning(self, consequence: str) -> None:
+        if not self._can_unlearn:
+            reason = (
+                f"a record with this id was learnt and this model cannot unlearn, so {consequence}"
+            )
+            raise RefusalError("cannot_unlearn", reason)
+
+    def _keep_label(self, id: str, event: Event, source: str) -> None:
+        if id in self.labels:
+            same = comparable(self.labels.take(id).event.label) == comparable(event.label)
+            self._counters["duplicates" if same else "corrections"] += 1
+        event.place = full_place(source, event.place)
+        times = [time for time in (event.time, self.clock) if time is not None]
+        if self.labels.put(id, Held(event, size_of(event.label), max(times, default=None))):
+            self._expire()
+
+    def _is_label(self, held: Held, label: Any) -> bool:
+        return held.label == (self._classes.find(label) if self._classes else label)
+
+    def _expire(self) -> None:
+        self._counters["expired_records"] += sum(1 for _ in self.records.expire(self.clock))
+        for held in self.labels.expire(self.clock):
+            self.give_up(held, "it had waited as long as the limits allow")
+
+    def give_up(self, label: Held, why: str) -> None:
+        self._counters["expired_labels"] += 1
+        reason = f"the label found no record with its id, and {why}; the record may have expired"
+        self._reject(label.event, "no_record", reason)
+
+    def forget_class(self, column: int) -> None:
+        """Let go of the records learnt under a class, so that none is unlearnt a second time."""
+        for id in [id for id, held in self.learnt.items() if held.label == column]:
+            self.learnt.take(id)
+
+    @property
+    def _memories(self) -> tuple[Memory, ...]:
+        return self.records, self.labels, self.learnt
+
+    @property
+    def nbytes(self) -> int:
+        return sum(memory.size for memory in self._memories)
+
+    def export(self) -> list[Any]:
+        held = msgspec.msgpack.encode([list(memory.values()) for memory in self._memories])
+        return [self.clock, self._texts_ahead, np.frombuffer(held, np.uint8)]
+
+    def restore(self, state: list[Any]) -> None:
+        self.clock, self._texts_ahead, stored = state
+        for memory, items in zip(self._memories, _decode_memories(stored)):
+            memory.update((held.event.id or "", held) for held in items)
+            memory.size = sum(held.size for held in items)
+
+
+def _weight(label: Event, record: Event) -> float:
+    return record.weight if label.weight == 1 else label.weight
+
+
+_decode_memories = msgspec.msgpack.Decoder(list[list[Held]]).decode

@@ -1,0 +1,1 @@
+"""How well a model does, and whether its stream has changed."""

@@ -1,0 +1,1 @@
+"""Many keys' learners as one unit of state."""

@@ -1,0 +1,94 @@
+"""Shards from checkpoints: to go on from, to start another job from, or to look into."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import msgspec
+
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.state import StateError
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.shards.cache import new_stamp
+from bayes_stream.learner.shards.shard import Recipe, Shard, seed_from, shard_of
+from bayes_stream.models.descriptions import build
+
+
+def entries_in(saved: Saved, shard: int = 0, shards: int = 1) -> list[Entry]:
+    """A shard's entries. A file holds all of its own shard, so it replaces what came before."""
+    entries: list[Entry] = []
+    overlapping: set[int] = set()
+    for file, found in saved.logs(shard, shards):
+        overlapping.add(file.shards if file else 0)
+        if file and len(overlapping) > 1:
+            entries = [
+                e for e in entries if _is_seed(e) or shard_of(e.key, file.shards) != file.shard
+            ]
+        entries += [e for e in found if _is_seed(e) or shard_of(e.key, shards) == shard]
+    return entries
+
+
+def _is_seed(entry: Entry) -> bool:
+    return entry.kind == "seed"
+
+
+def recipe_of(saved: Saved, allow_imports: bool = False) -> Recipe:
+    settings = saved.settings
+    return Recipe(
+        build(settings["model"], allow_imports), msgspec.convert(settings["policy"], Policy)
+    )
+
+
+def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator[str]:
+    """How two nested sets of settings differ, in words."""
+    for name in {**stored, **given}:
+        old, new = stored.get(name), given.get(name)
+        if isinstance(old, dict) and isinstance(new, dict) and "items" not in old:
+            yield from differences(old, new)
+        elif old != new:
+            yield f"{name} was {old!r:.200} and is now {new!r:.200}"
+            if name == "kind":
+                return
+
+
+def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
+    if changed := "; ".join(differences(stored, given)):
+        raise StateError(
+            f"the state in {where} was made under other settings: {changed}. Use the old settings,"
+            " or a new folder."
+        )
+
+
+def carried_over(saved: Saved, recipe: Recipe, shard: int = 0, shards: int = 1) -> list[Entry]:
+    """The entries with which a new job takes up where another left off.
+
+    Each key goes on as itself. If there was only one, its model also seeds every new key.
+    """
+    require_same(saved.settings["model"], recipe.settings["model"], saved.folder)
+    old = Recipe(recipe.model.fresh(), msgspec.convert(saved.settings["policy"], Policy))
+    source = Shard(entries_in(saved, shard, shards))
+    entries = source.entries()
+    if old.policy != recipe.policy:  # events must be replayed under the rules that they met
+        entries = [entry for entry in entries if entry.kind in ("seed", "expired")]
+        for key in source.keys:
+            learner = source.learner(key, old)
+            data = learner.to_bytes()
+            entries.append(Entry(key, "snapshot", data, new_stamp(), learner.clock, learner.due))
+    if (only := _only_key(saved, old)) is not None:
+        entries = [entry for entry in entries if not _is_seed(entry)]
+        entries.append(Entry("", "seed", only))
+    return entries
+
+
+def _only_key(saved: Saved, recipe: Recipe) -> bytes | None:
+    keys: set[str] = set()
+    for _, entries in saved.logs():
+        keys.update(entry.key for entry in entries if not _is_seed(entry))
+        if len(keys) > 2:  # the second may hold nothing but the rejects that had no key
+            return None
+    shard = Shard(entries_in(saved))
+    learners = [shard.learner(key, recipe) for key in shard.keys]
+    learners = [learner for learner in learners if learner.counters["events"]]
+    if len(learners) != 1:
+        return None
+    return seed_from(learners[0].model, recipe.policy, learners[0].counters["learned"])

@@ -1,0 +1,256 @@
+"""Many keys' learners, kept as logs that grow in proportion to what each key is given."""
+
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from operator import attrgetter
+from typing import Any
+
+import msgspec
+
+from bayes_stream.formats import state
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.learner.events import (
+    DROP,
+    FOREVER,
+    RECORD,
+    RELEASE,
+    Batch,
+    Event,
+    Policy,
+    decode_batches,
+    encode_batches,
+    micros,
+)
+from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.output import Output, blank_report
+from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES, new_stamp
+from bayes_stream.models.base import Model
+
+CLUSTER_SHARDS = 128
+CHECKPOINT_EVERY = 300.0  # seconds between a busy shard's checkpoints on a cluster
+SNAPSHOT_AT = 2.0
+_FEW_EVENTS = 4096  # bytes; so few are cheaper to replay than a snapshot is to write
+_LIVE_TO_STORED = 10  # roughly, in size
+_ENTRY_OVERHEAD = 64
+_MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
+
+
+class Block(msgspec.Struct, array_like=True):
+    """Work for one shard."""
+
+    batches: dict[str, bytes]  # encoded, by key
+    release: int | None = None  # afterwards, let the events up to this time have their turn
+    snapshot_at: float = SNAPSHOT_AT
+    stamp: int = 0  # in a local job's slice, that of its checkpoint
+
+
+encode_block = msgspec.msgpack.Encoder().encode
+decode_block = msgspec.msgpack.Decoder(Block).decode
+
+
+def shard_of(key: str, shards: int) -> int:
+    return zlib.crc32(key.encode()) % shards
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How learners are made. New keys start from a copy of `model`, with what it has learnt."""
+
+    model: Model
+    policy: Policy
+    cache_bytes: int = DEFAULT_CACHE_BYTES
+
+    @cached_property
+    def settings(self) -> dict[str, Any]:
+        """What stored state depends on, as it reads back from JSON."""
+        described = {"model": self.model.description(), "policy": self.policy}
+        return msgspec.json.decode(msgspec.json.encode(described))
+
+    @cached_property
+    def seed(self) -> bytes | None:
+        """The snapshot of a learner around the model, if that has learnt anything."""
+        if state.pack(self.model.export()) == state.pack(self.model.fresh().export()):
+            return None
+        return seed_from(self.model, self.policy, self.model.labels_learnt)
+
+    def learner(self, key: str, snapshot: bytes | None) -> Learner:
+        if snapshot is None:
+            return Learner(key, self.model.fresh(), self.policy)
+        return Learner.from_bytes(key, self.model, self.policy, snapshot)
+
+
+def seed_from(model: Model, policy: Policy, learned: int) -> bytes:
+    learner = Learner("", model, policy)
+    learner.counters["learned"] = learned
+    return learner.to_bytes()
+
+
+def _size(entry: Entry) -> int:
+    return len(entry.data) + len(entry.key) + _ENTRY_OVERHEAD
+
+
+class Shard:
+    """The logs of some keys. A learner is built from its log only when its key is touched."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.logs: dict[str, list[Entry]] = {}
+        self.seed: Entry | None = None
+        self.nbytes = 0  # of the entries that still count
+        self.clock = -FOREVER
+        self._written = 0  # of all entries since storage was last rewritten
+        self._replay_bytes: dict[str, int] = {}
+        self._due: dict[str, int] = {}
+        self._must_rewrite = False
+        self._next_sweep = -FOREVER
+        for entry in entries:
+            self._add(entry)
+
+    def _add(self, entry: Entry) -> Entry:
+        key = entry.key
+        self._written += _size(entry)
+        self.nbytes += _size(entry)
+        if entry.kind == "seed":
+            self.seed = entry
+            return entry
+        if entry.kind != "events":
+            self.nbytes -= sum(map(_size, self.logs.pop(key, ())))
+            self._replay_bytes.pop(key, None)
+        else:
+            self._replay_bytes[key] = self._replay_bytes.get(key, 0) + len(entry.data)
+        if entry.kind == "dropped":
+            self.nbytes -= _size(entry)
+        else:
+            self.logs.setdefault(key, []).append(entry)
+        self._due.pop(key, None)
+        if entry.due is not None:
+            self._due[key] = entry.due
+        self.clock = max(self.clock, -FOREVER if entry.clock is None else entry.clock)
+        return entry
+
+    def entries(self) -> list[Entry]:
+        return [*filter(None, [self.seed]), *(entry for log in self.logs.values() for entry in log)]
+
+    def take_rewrite(self, growth: int) -> bool:
+        """Whether storage should now be replaced by `entries()`: when it is `growth` times
+        their size, or holds a dropped key's data."""
+        rewrite = self._must_rewrite or self._written > growth * self.nbytes + (1 << 16)
+        if rewrite:
+            self._written, self._must_rewrite = self.nbytes, False
+        return rewrite
+
+    @property
+    def due(self) -> int | None:
+        """The earliest time among the events that wait for their turn."""
+        return min(self._due.values(), default=None)
+
+    @property
+    def keys(self) -> list[str]:
+        return [key for key, log in self.logs.items() if log[-1].kind != "expired"]
+
+    def learner(self, key: str, recipe: Recipe) -> Learner:
+        """A key's learner, for the caller alone. An unknown key gets a new one."""
+        log = self.logs.get(key, [])
+        if log and (cached := CACHE.take(log[-1].stamp)):
+            return cached
+        if log and log[0].kind == "snapshot":
+            learner = recipe.learner(key, log[0].data)
+        else:
+            learner = recipe.learner(key, self._seed(recipe))
+        if log and log[0].kind == "expired":
+            learner.counters["records"] = int(log[0].data)
+        batches = (b for entry in log if entry.kind == "events" for b in decode_batches(entry.data))
+        for source, run in groupby(batches, attrgetter("source")):
+            events = [event for batch in run for event in batch.events]
+            learner.take(Batch(source, events), Output(top=1))
+        learner.flush(Output())
+        return learner
+
+    def _seed(self, recipe: Recipe) -> bytes | None:
+        return self.seed.data if self.seed else recipe.seed
+
+    def apply(
+        self,
+        work: Mapping[str, bytes],
+        recipe: Recipe,
+        out: Output,
+        snapshot_at: float = SNAPSHOT_AT,
+    ) -> list[Entry]:
+        """Give each key its encoded batches. Returns the new entries.
+
+        A key gets a new snapshot once its events are `snapshot_at` times the size of the old one.
+        """
+        out.brief = len(work) > _MOST_DETAILED
+        entries = [e for key in work for e in self._apply(key, work[key], recipe, out, snapshot_at)]
+        idle = micros(recipe.policy.expire_after)
+        if idle != FOREVER and self.clock >= self._next_sweep:
+            self._next_sweep = self.clock + idle // 10
+            for key in self.keys:
+                if (clock := self.logs[key][-1].clock) is not None and self.clock - clock > idle:
+                    entries.append(self._expire(self.learner(key, recipe), out))
+        return entries
+
+    def release(self, until: int, recipe: Recipe, out: Output) -> list[Entry]:
+        """Let the events up to a time have their turn."""
+        batch = encode_batches([Batch("", [Event(time=until, action=RELEASE)])])
+        return self.apply(
+            {key: batch for key, due in self._due.items() if due <= until}, recipe, out
+        )
+
+    def _apply(
+        self, key: str, encoded: bytes, recipe: Recipe, out: Output, snapshot_at: float
+    ) -> Iterator[Entry]:
+        learner, idle = self.learner(key, recipe), micros(recipe.policy.expire_after)
+        reborn = False
+        for batch in decode_batches(encoded):
+            while (cut := _end_of_life(batch.events, learner.clock, idle)) is not None:
+                learner.take(Batch(batch.source, batch.events[:cut]), out)
+                dropping = batch.events[cut].action == DROP
+                yield self._drop(key, out) if dropping else self._expire(learner, out)
+                batch.events = batch.events[cut + dropping :]
+                learner, reborn = self.learner(key, recipe), True
+            learner.take(batch, out)
+        if reborn and not learner.is_used:
+            return
+        learner.flush(out)
+        entry = Entry(key, "events", encoded, new_stamp(), learner.clock, learner.due)
+        to_replay = self._replay_bytes.get(key, 0) + len(encoded)
+        if reborn or to_replay > self._most_to_replay(learner, recipe, snapshot_at):
+            entry.kind, entry.data = "snapshot", learner.to_bytes()
+        yield self._add(entry)
+        CACHE.put(entry.stamp, learner, learner.nbytes, recipe.cache_bytes)
+
+    def _most_to_replay(self, learner: Learner, recipe: Recipe, snapshot_at: float) -> float:
+        log = self.logs.get(learner.key)
+        if log and log[0].kind == "snapshot":
+            return max(snapshot_at * len(log[0].data), _FEW_EVENTS)
+        if self._seed(recipe):  # it may differ in a later job, so no replay may depend on it
+            return 0
+        return max(snapshot_at * learner.nbytes / _LIVE_TO_STORED, _FEW_EVENTS)
+
+    def _drop(self, key: str, out: Output) -> Entry:
+        out.reports.append(blank_report(key, dropped=True))
+        self._must_rewrite = True
+        return self._add(Entry(key, "dropped", b""))
+
+    def _expire(self, learner: Learner, out: Output) -> Entry:
+        learner.close(out, "its key had been idle too long")
+        out.reports.append(blank_report(learner.key, dropped=True))
+        return self._add(Entry(learner.key, "expired", b"%d" % learner.counters["records"]))
+
+
+def _end_of_life(events: list[Event], clock: int | None, idle: int) -> int | None:
+    """Where the key is dropped, or turns out to have been idle too long."""
+    if idle == FOREVER:
+        actions = [event.action for event in events]
+        return actions.index(DROP) if DROP in actions else None
+    for index, event in enumerate(events):
+        if event.action == DROP:
+            return index
+        if event.action == RECORD and event.time is not None:
+            if clock is not None and event.time - clock > idle:
+                return index
+            clock = event.time if clock is None else max(clock, event.time)
+    return None

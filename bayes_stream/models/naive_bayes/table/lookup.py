@@ -1,0 +1,104 @@
+"""Finding a record's features in a table."""
+
+from typing import Any
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.features.bag import Bag, indices_in
+from bayes_stream.features.fields import PAIR
+from bayes_stream.features.hashing import HASHED_AT_ONCE
+from bayes_stream.instructions import prefetch
+from bayes_stream.models.naive_bayes.table.layout import (
+    COUNTS_PER_WORD,
+    MAX_SCALE,
+    SPARSE,
+    Table,
+    find_row,
+    is_dense,
+    prefetch_run,
+    word_for,
+)
+
+_FEW_CLASSES, _FREQUENT = 64, 4
+_ONE = np.uint64(1)
+
+
+@inlined
+def _frequent_total(table: Table) -> float:
+    """From what total a word is made dense for speed alone, which only a small table affords."""
+    tally = table.tally[0]
+    small = len(table.class_weights) <= _FEW_CLASSES and tally.counts < 2 * tally.max_words
+    return _FREQUENT * tally.scale if small else np.inf
+
+
+@inlined
+def _sort_group(table: Table, bag: Bag, group: Any, any_count: bool) -> None:
+    """Common features go to the front of `bag.order`, and the rest to the back, last first."""
+    front, back = group.first, group.stop
+    for index in range(group.first, group.stop):
+        feature = bag.features[index]
+        if (word_for(table, feature).hash != feature.hash) & (feature.row >= 0):
+            feature.row = find_row(table, feature.hash, True)
+        word = word_for(table, feature)
+        prefetch_run(table.counts, word)
+        ordinary = (feature.row >= 0) & word.used & (word.total > 0) & (not word.pinned)
+        common = ordinary & is_dense(table, word) & (any_count | (feature.value == 1))
+        bag.order[front] = bag.order[back - _ONE] = index
+        front, back = front + np.uint64(common), back + np.uint64(common) - _ONE
+    group.middle = front
+
+
+@kernel
+def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
+    """Set each feature's row, sort each group, and note the room that learning may take.
+
+    A common feature is a dense word in ordinary use that comes once, or with `any_count`. Nine in
+    ten are, and loops over them need no checks. Returns the share of the words and categories
+    that have never been seen.
+    """
+    features, mask = bag.features, np.uint64(len(table.slots) - 1)
+    for index in indices_in(groups):
+        prefetch(table.slots, features[index].hash & mask)
+    for index in indices_in(groups):
+        features[index].row = row = find_row(table, features[index].hash, False)
+        prefetch(table.words, row)
+    new_words = new_cells = new_bytes = counted = unseen = 0
+    classes, frequent = len(table.class_weights), _frequent_total(table)
+    for group in groups:
+        _sort_group(table, bag, group, any_count)
+        new = 0
+        for place in range(group.middle, group.stop):
+            feature = bag.features[bag.order[place]]
+            word, is_new = word_for(table, feature), feature.row < 0
+            prefetch(table.labels, word.first_cell)
+            feature.frequent = (word.total >= frequent) & (not is_new)
+            size = signed(word.classes)
+            moved = classes if (SPARSE * (size + 1) >= classes) | feature.frequent else size
+            new_cells += 2 * moved * ((size < classes) & (not is_new))
+            new, new_bytes = new + is_new, new_bytes + signed(feature.length) * is_new
+        new_words += new
+        if group.kind != PAIR:
+            counted, unseen = counted + signed(group.stop - group.first), unseen + new
+    tally = table.tally[0]
+    tally.new_words, tally.new_bytes = new_words, new_bytes
+    tally.new_cells = new_cells + signed(len(indices_in(groups)))
+    return unseen / max(counted, 1)
+
+
+@inlined
+def is_ready(table: Table, groups: Array, label: int) -> bool:
+    """Whether the record last looked up can be learnt without help from Python."""
+    tally = table.tally[0]
+    for group in groups:
+        if group.field >= len(table.sizes):
+            return False
+    return (
+        label < len(table.class_weights)
+        and tally.words + tally.new_words <= min(len(table.words), tally.max_words)
+        and tally.cells + tally.new_cells <= len(table.counts)
+        and tally.bytes + tally.new_bytes + HASHED_AT_ONCE <= len(table.spellings)
+        and tally.counts <= COUNTS_PER_WORD * tally.max_words
+        and tally.labels < tally.next_selection
+        and tally.scale < MAX_SCALE
+    )

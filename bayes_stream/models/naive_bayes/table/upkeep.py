@@ -1,0 +1,289 @@
+"""What Python does for a table of counts between kernel calls: grow, prune, merge and store it.
+
+Each function changes the table in place or returns its successor.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayes_stream.compiled import Array, copy_runs, padded
+from bayes_stream.features.bag import FEATURE
+from bayes_stream.features.fields import PAIR
+from bayes_stream.features.hashing import HASHED_AT_ONCE, SEED
+from bayes_stream.models.naive_bayes.table import bulk
+from bayes_stream.models.naive_bayes.table.layout import (
+    CELL_COLUMNS,
+    COUNTS_PER_WORD,
+    TALLY,
+    WATCH,
+    WORD,
+    Table,
+)
+
+NEVER = np.iinfo(np.int64).max
+_KEPT_ON_EVICTION = 0.75
+_CACHE_LINE = 64
+_FEW_CELLS = 1 << 21  # so many may lie outgrown before it pays to pack the rest
+_STORED_WORD = ("total", "surprise", "classes", "field", "length", "kind", "used", "pinned")
+_STORED_TALLY = ("labels", "evicted", "next_selection", "scale")
+_RUN_ROOM = np.append(0, 2 ** np.ceil(np.log2(np.arange(1, 1 << 16)))).astype(np.uint32)
+
+
+class Cells(NamedTuple):
+    """Cells apart from a table, each with the row of its word."""
+
+    rows: Array
+    counts: Array
+    extras: Array
+    labels: Array
+
+    def where(self, chosen: Array) -> "Cells":
+        return Cells(*(column[chosen] for column in self))
+
+
+def new_table(max_words: int, growth: float, new_text: int) -> Table:
+    tally = np.zeros(1, TALLY)
+    tally["max_words"], tally["new_text"] = max_words, new_text
+    tally["scale"], tally["growth"] = 1.0, growth
+    tally["next_selection"] = 0 if new_text == WATCH else NEVER
+    return Table(
+        slots=np.zeros(2, np.uint64),
+        words=np.zeros(1, WORD),
+        **{name: np.zeros(0, kind) for name, kind in CELL_COLUMNS.items()},
+        spellings=np.zeros(HASHED_AT_ONCE, np.uint8),
+        totals=np.zeros((0, 0)),
+        sizes=np.zeros(0),
+        class_weights=np.zeros(0),
+        tally=tally,
+    )
+
+
+def words_of(table: Table) -> Array:
+    return table.words[: table.tally["words"][0]]
+
+
+def spellings_of(table: Table, rows: Array) -> list[str]:
+    lengths = words_of(table)["length"]
+    spans = zip(_starts(lengths)[rows].tolist(), lengths[rows].tolist())
+    return [table.spellings[at : at + size].tobytes().decode(errors="ignore") for at, size in spans]
+
+
+def _starts(lengths: Array) -> Array:
+    return np.cumsum(lengths, dtype=np.int64) - lengths
+
+
+def _runs(sources: Iterable[Array], starts: Array, lengths: Array) -> Iterator[Array]:
+    """The same runs of each source, end to end."""
+    starts, lengths = starts.astype(np.int64), lengths.astype(np.int64)
+    places, size = _starts(lengths), lengths.sum()
+    for source in sources:
+        copy_runs(source, starts, lengths, target := np.empty(size, source.dtype), places)
+        yield target
+
+
+def _cell_columns(table: Table) -> dict[str, Array]:
+    return {name: getattr(table, name) for name in CELL_COLUMNS}
+
+
+def _cells_in_use(table: Table) -> dict[str, Array]:
+    words, columns = words_of(table), _cell_columns(table)
+    return dict(zip(columns, _runs(columns.values(), words["first_cell"], words["classes"])))
+
+
+def all_cells(table: Table) -> Cells:
+    lengths = words_of(table)["classes"]
+    return Cells(np.repeat(np.arange(len(lengths)), lengths), **_cells_in_use(table))
+
+
+def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare: int) -> Table:
+    """Lay each word's run out afresh, which also frees the runs that words have outgrown."""
+    words = words_of(table)
+    starts, lengths = starts.astype(np.int64), words["classes"].astype(np.int64)
+    room = _RUN_ROOM[lengths]
+    places, taken = _starts(room), int(room.sum())
+    cells = {name: np.zeros((taken + spare) * 3 // 2, kind) for name, kind in CELL_COLUMNS.items()}
+    for name, column in cells.items():
+        copy_runs(source[name], starts, lengths, column, places)
+    words["first_cell"] = places
+    table.tally[["cells", "counts"]] = (taken, lengths.sum())
+    return table._replace(**cells)
+
+
+def _with_more_cells(table: Table, spare: int) -> Table:
+    taken, in_use = table.tally[["cells", "counts"]][0].tolist()
+    columns = _cell_columns(table)
+    if taken > 2 * in_use + _FEW_CELLS:
+        return _with_cells(table, columns, words_of(table)["first_cell"], spare)
+    longer = {name: padded(column[:taken], 2 * (taken + spare)) for name, column in columns.items()}
+    return table._replace(**longer)
+
+
+def _with_words(table: Table, words: Array, spare: int, rehash: bool = False) -> Table:
+    room = 1 << (len(words) + spare).bit_length()
+    memory = np.zeros(room * WORD.itemsize + _CACHE_LINE, np.uint8)
+    memory = memory[-memory.ctypes.data % _CACHE_LINE :]  # so that no word lies across two
+    memory[: words.nbytes] = words.view(np.uint8)
+    table.tally["words"] = len(words)
+    aligned = memory[: room * WORD.itemsize].view(WORD)
+    table = table._replace(words=aligned, slots=np.zeros(2 * room, np.uint64))
+    bulk.index_words(table, SEED, rehash)
+    return table
+
+
+def reserve(table: Table, words: int, cells: int, size: int) -> Table:
+    """Make room for so many more words, cells and bytes of spelling."""
+    words_taken, cells_taken, bytes_taken = table.tally[0].tolist()[:3]
+    if words_taken + words > len(table.words):
+        table = _with_words(table, words_of(table), words)
+    if cells_taken + cells > len(table.counts):
+        table = _with_more_cells(table, cells)
+    if (size := bytes_taken + size + HASHED_AT_ONCE) > len(table.spellings):
+        table = table._replace(spellings=padded(table.spellings, 2 * size))
+    return table
+
+
+def widen(table: Table, fields: int, classes: int) -> Table:
+    return table._replace(
+        totals=padded(table.totals, fields, classes),
+        sizes=padded(table.sizes, fields),
+        class_weights=padded(table.class_weights, classes),
+    )
+
+
+def recount(table: Table) -> None:
+    table.totals[:] = table.sizes[:] = 0
+    bulk.recount(table)
+
+
+def _best_first(table: Table) -> Array:
+    """Rows by falling worth, after the pinned ones. Between equals, the newer comes first."""
+    words = words_of(table)
+    worth = np.empty(len(words))
+    bulk.rate_words(table, table.class_weights / (table.class_weights.sum() or 1), worth)
+    worth[words["pinned"]] = np.inf
+    return np.argsort(worth, kind="stable")[::-1]
+
+
+def is_over_cap(table: Table, new_words: int) -> bool:
+    words, counts, cap = table.tally[["words", "counts", "max_words"]][0].tolist()
+    return words + new_words > cap or counts > COUNTS_PER_WORD * cap
+
+
+def evict(table: Table, new_words: int) -> Table:
+    """Drop the words of least worth, until the table is well below its cap."""
+    words, order = words_of(table), _best_first(table)
+    target = _KEPT_ON_EVICTION * table.tally["max_words"][0]
+    within_counts = np.searchsorted(np.cumsum(words["classes"][order]), COUNTS_PER_WORD * target)
+    kept = max(min(int(target) - new_words, int(within_counts)), words["pinned"].sum())
+    survivors = words[rows := np.sort(order[:kept])]
+    table.tally["evicted"] += len(words) - len(survivors)
+    (spellings,) = _runs([table.spellings], _starts(words["length"])[rows], survivors["length"])
+    table = _rebuilt(table, survivors, spellings, _cell_columns(table), survivors["first_cell"])
+    recount(table)
+    return table
+
+
+def _rebuilt(
+    table: Table, words: Array, spellings: Array, cells: Mapping[str, Array], starts: Array
+) -> Table:
+    table.tally["bytes"] = len(spellings)
+    table = table._replace(spellings=padded(spellings, len(spellings) + HASHED_AT_ONCE))
+    return _with_cells(_with_words(table, words, 0, rehash=True), cells, starts, 0)
+
+
+def select_keywords(table: Table, keywords: int) -> None:
+    """Use only so many words of the texts, until a tenth more labels have come."""
+    words, order = words_of(table), _best_first(table)
+    order = order[(words["kind"][order] <= PAIR) & ~words["pinned"][order]]
+    words["used"][order] = np.arange(len(order)) < keywords
+    labels = table.tally["labels"][0]
+    table.tally["next_selection"] = labels + 1 + min(labels // 10, 10_000)
+    recount(table)
+
+
+def rescale(table: Table) -> float:
+    """Bring the counts back to a scale of one, and return the scale that they had."""
+    scale = float(table.tally["scale"][0])
+    table.counts[: table.tally["cells"][0]] /= scale
+    table.class_weights[:] /= scale
+    table.tally["scale"] = 1.0
+    recount(table)
+    return scale
+
+
+def drop_class(table: Table, label: int) -> None:
+    table.counts[table.labels == label] = table.class_weights[label] = 0
+    recount(table)
+
+
+def _insert_words(
+    table: Table, spellings: Array, lengths: Array, fields: Any, kinds: Any
+) -> tuple[Table, Array]:
+    features = np.zeros(len(lengths), FEATURE)
+    features["start"], features["length"] = _starts(lengths), lengths
+    fields, kinds = (np.full(len(lengths), given, np.int64) for given in (fields, kinds))
+    table = reserve(table, len(features), 0, len(spellings))
+    text = padded(spellings, len(spellings) + HASHED_AT_ONCE)
+    bulk.insert_words(table, features, text, fields, kinds, SEED)
+    return table, features["row"].copy()
+
+
+def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool) -> Any:
+    """Add words that the settings name. Returns the table and their rows."""
+    spellings, lengths = np.frombuffer(b"".join(tokens), np.uint8), list(map(len, tokens))
+    table, rows = _insert_words(table, spellings, np.array(lengths, np.int64), field, kind)
+    table.words["pinned"][rows], table.words["used"][rows] = True, used
+    recount(table)
+    return table, rows
+
+
+def insert_cells(table: Table, cells: Cells) -> Table:
+    # However a run grows on the way, its moves take under ten times its final count of classes.
+    moving = len(cells.rows) + int(table.words["classes"][np.unique(cells.rows)].sum())
+    table = reserve(table, 0, 10 * moving, 0)
+    bulk.insert_cells(table, *cells)
+    recount(table)
+    return table
+
+
+def merge(table: Table, other: Table, fields: Array, labels: Array) -> Table:
+    """Add another table's counts, given our index for each of its fields and classes."""
+    words = words_of(other)
+    spellings = other.spellings[: other.tally["bytes"][0]]
+    table, rows = _insert_words(
+        table, spellings, words["length"], fields[words["field"]], words["kind"]
+    )
+    cells = all_cells(other)
+    cells = cells.where(cells.counts > 0)
+    cells.rows[:], cells.labels[:] = rows[cells.rows], labels[cells.labels]
+    cells.extras[:] = 0  # the prior counts once
+    table.class_weights[labels] += other.class_weights
+    table.tally["labels"] += other.tally["labels"]
+    table = insert_cells(table, cells)
+    return evict(table, 0) if is_over_cap(table, 0) else table
+
+
+def export(table: Table) -> dict[str, Any]:
+    """The evidence in a table, column by column, free of how it happens to lie in memory."""
+    words = words_of(table)
+    return {
+        "words": {name: words[name].copy() for name in _STORED_WORD},
+        "cells": _cells_in_use(table),
+        "spellings": table.spellings[: table.tally["bytes"][0]],
+        "tally": table.tally[list(_STORED_TALLY)][0].tolist(),
+        "totals": table.totals,
+        "sizes": table.sizes,
+        "class_weights": table.class_weights,
+    }
+
+
+def restore(empty: Table, state: Mapping[str, Any]) -> Table:
+    words = np.zeros(len(state["words"]["total"]), WORD)
+    for name, column in state["words"].items():
+        words[name] = column
+    empty.tally[list(_STORED_TALLY)] = tuple(state["tally"])
+    sums = {name: state[name].copy() for name in ("totals", "sizes", "class_weights")}
+    starts = _starts(words["classes"])
+    return _rebuilt(empty._replace(**sums), words, state["spellings"], state["cells"], starts)
