@@ -21,6 +21,7 @@ Array = np.ndarray[Any, Any]
 # from having a callee compiled again for its value.
 signed: Any = np.int64
 flag: Any = np.bool_
+ONE = np.uint64(1)  # a plain 1 would make an unsigned sum signed, and an index checked for that
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {
     "nogil": True,

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.compiled import ONE, Array, inlined, kernel, signed
 from bayes_stream.features.fields import (
     BIN,
     COUNT,
@@ -28,8 +28,8 @@ FEATURE = np.dtype(
         ("value", "f8"),  # its count
         ("start", "u4"),  # of its spelling in `Bag.text`
         ("length", "u1"),
-        ("frequent", "?"),  # this and its row in a model's table are set when it is looked up
-        ("row", "i8"),
+        ("frequent", "?"),  # whether learning it may make its word dense
+        ("row", "i8"),  # in a model's table, once looked up
     ],
     align=True,
 )
@@ -105,7 +105,7 @@ def _add(bag: Bag, count: int, mask: int, start: int, end: int, keys: Keys, valu
     new.value, slot = 0.0, hashed & np.uint64(mask)
     place = min(bag.seen[slot], np.uint32(count))
     while features[place].hash != hashed:
-        slot = (slot + np.uint64(1)) & np.uint64(mask)
+        slot = (slot + ONE) & np.uint64(mask)
         place = min(bag.seen[slot], np.uint32(count))
     features[place].value += value
     bag.seen[slot] = place
@@ -139,9 +139,10 @@ def _add_pairs(bag: Bag, count: int, mask: int, words: int, keys: Keys) -> int:
 @inlined
 def _close_group(bag: Bag, groups: int, field: int, kind: int, number: float, stop: int) -> int:
     """Give a field the features up to `stop`, and return how many groups there now are."""
-    if not groups or bag.groups[groups - 1].field != field:
+    last = bag.groups[max(groups - 1, 0)]
+    if not groups or last.field != field or last.kind != kind:
         group = bag.groups[groups]
-        group.first = bag.groups[groups - 1].stop if groups else np.uint64(0)
+        group.first = last.stop if groups else np.uint64(0)
         group.field, group.kind, group.number = field, kind, number
         groups += 1
     bag.groups[groups - 1].stop = stop

@@ -50,7 +50,7 @@ class Packed(NamedTuple):
 
 
 def spelling(value: Hashable) -> str:
-    """How a category is written: 1, 1.0 and "1" are one, and so are True and "true"."""
+    """How a value is written: 1, 1.0 and "1" are one, and so are True and "true"."""
     if isinstance(value, str):
         return value
     if isinstance(value, _BOOLEANS):
@@ -58,6 +58,12 @@ def spelling(value: Hashable) -> str:
     if isinstance(value, _FLOATS) and value.is_integer():
         return str(int(value))
     return str(value)
+
+
+def category(value: Hashable) -> str:
+    """As with words, case and Unicode's equivalent spellings make no difference."""
+    name = spelling(value)
+    return name.lower() if name.isascii() else folded(name).decode()
 
 
 def token(name: str) -> bytes:
@@ -91,6 +97,7 @@ class Fields:
         self._kinds: dict[Hashable, int] = {name: TYPES[kind] for name, kind in types.items()}
         self._other_kind = self._kinds.get("*")
         self._reads_text = self._kinds.get(TEXT_FIELD, self._other_kind) in (None, TEXT, COUNT)
+        self._takes_counts = COUNT in self._kinds.values()
         self._partners = partners
         self.known: list[Field] = []
         self._places: dict[tuple[str, int], tuple[int, int]] = {}
@@ -111,6 +118,7 @@ class Fields:
         if type(record) is not dict:
             record = _as_dict(record)
         parts: list[_Part] = []
+        counts: list[_Part] = []
         for name, value in record.items():
             kind = self._kinds.get(name, self._other_kind)
             if value is None or (value != value and kind != COUNT):  # NaN is a missing value
@@ -123,13 +131,16 @@ class Fields:
                     value = checked_number(name, value, -MAX_NUMBER, MAX_NUMBER)
                 parts.append(((label, NUMBER), NUMBER, b"", value))
             elif kind == CATEGORY:
-                parts.append(((label, CATEGORY), CATEGORY, token(spelling(value)), 1.0))
+                parts.append(((label, CATEGORY), CATEGORY, token(category(value)), 1.0))
             elif kind == TEXT:
                 parts.append(((label, TEXT), TEXT, folded(spelling(value)), 1.0))
             elif isinstance(value, str):
                 parts.append((_THE_TEXT, TEXT, folded(value), 1.0))
             elif count := checked_number(name, value, 0, MAX_COUNT):
-                parts.append((_THE_TEXT, COUNT, token(label), count))
+                counts.append((_THE_TEXT, COUNT, token(label), count))
+        # A field is weighed as a whole, so no other may come between its parts.
+        if self._takes_counts:
+            return counts + sorted(parts, key=lambda part: part[0] != _THE_TEXT)
         return parts
 
     def check(self, record: Record) -> None:

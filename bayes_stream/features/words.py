@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.compiled import ONE, Array, inlined, kernel, signed
 from bayes_stream.instructions import (
     VECTOR,
     bytes_between,
@@ -20,7 +20,7 @@ from bayes_stream.instructions import (
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
 SPARE = bytes(VECTOR)  # follows the texts that kernels are given, which they read by the vector
 _SPACE = ord(" ")
-_ONE, _ALL_BITS = np.uint64(1), ~np.uint64(0)
+_ALL_BITS = ~np.uint64(0)
 _ROLE_BY_CATEGORY = {
     **dict.fromkeys(("Lu", "Ll", "Lt", "Lm", "Lo", "Nd", "Nl", "No", "Pc"), LETTER),
     **dict.fromkeys(("Mn", "Mc", "Me"), MARK),
@@ -140,7 +140,7 @@ def _append_edges(flips: np.uint64, offset: int, edges: Array, count: int) -> in
     for first in range(count, end, 8):
         for edge in range(8):
             edges[np.uint64(first + edge)] = offset + lowest_bit(flips)
-            flips &= flips - _ONE
+            flips &= flips - ONE
     return end
 
 
@@ -156,10 +156,10 @@ def split_words(
     while at < stop:
         if data[np.uint64(at)] < 0x80 and inside <= LETTER:
             length, letters = min(_ascii_in_vector(data, at), stop - at), _ascii_letters(data, at)
-            flips = letters ^ (letters << _ONE | np.uint64(inside))
+            flips = letters ^ (letters << ONE | np.uint64(inside))
             edge = _append_edges(flips & _ALL_BITS >> np.uint64(VECTOR - length), size, edges, edge)
             copy_in_lower_case(data, at, text, size)
-            inside = signed(letters >> np.uint64(length - 1) & _ONE)
+            inside = signed(letters >> np.uint64(length - 1) & ONE)
             at, size = at + length, size + length
             continue
         point, length = _decode(data, at)

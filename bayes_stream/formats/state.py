@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import zstandard
-from msgspec import msgpack
+from msgspec import DecodeError, msgpack
 
 VERSION = 1
 _MAGIC = b"BYST"
@@ -65,7 +65,7 @@ def load(data: bytes) -> Any:
     check_version(data[len(_MAGIC)], "this state")
     try:
         return _unpack(zstandard.decompress(memoryview(data)[len(_MAGIC) + 1 :]))
-    except zstandard.ZstdError as error:
+    except (zstandard.ZstdError, DecodeError) as error:
         raise StateError(f"the state is damaged: {error}") from error
 
 

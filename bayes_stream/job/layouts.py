@@ -29,7 +29,7 @@ class _Sample:
     """The first values of each field. Later records are looked at only for names still `sought`."""
 
     def __init__(self, sources: Iterator[Iterator[Chunk]], sought: set[str]) -> None:
-        self.names: dict[str, str] = {}  # as first spelt, by folded name
+        self.names: dict[str, str] = {}  # as first spelt, by `comparable` name
         self.cells: dict[str, list[_Cell]] = {}
         for number, chunks in enumerate(sources):
             count = 0 if number < _MOST_SOURCES else SAMPLE
@@ -113,7 +113,7 @@ def infer_layout(
     free = sample.names.keys() - set(map(comparable, given.parts.values()))
     parts = {role: role for role in ROLES if role in free} | given.parts
     taken = set(map(comparable, parts.values()))
-    others = [name for folded, name in sample.names.items() if folded not in taken]
+    others = [name for form, name in sample.names.items() if form not in taken]
     present = {role for role, name in parts.items() if comparable(name) in sample.names}
     over_time = not model.classifies and "time" in present and not given.features
     bare = not others and "text" not in present and model.needs_features and not over_time

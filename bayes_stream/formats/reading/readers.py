@@ -83,7 +83,7 @@ def format_of(name: str) -> Format | None:
 def open_reader(
     name: str, file: IO[bytes], reading: Reading, wanted: Collection[str]
 ) -> "TextReader | RowReader":
-    """`wanted` holds names that a header is likely to have, folded."""
+    """`wanted` holds names that a header is likely to have, made `comparable`."""
     kind = format_of(f"_.{reading.format}" if reading.format else name)
     if decompress := COMPRESSIONS.get(PurePath(name.lower()).suffix):
         file = decompress(file)

@@ -43,7 +43,8 @@ class Helper:
 
     def ahead(self, generate: Callable[[], Iterator[_Item]]) -> Generator[_Item, None, None]:
         """The items, errors and log messages of `generate()`, which starts at once."""
-        self._connection.send((generate, _LOG.getEffectiveLevel()))
+        with suppress(ConnectionError):  # receiving will say that it has died
+            self._connection.send((generate, _LOG.getEffectiveLevel()))
         return _received(self._connection)
 
     def close(self) -> None:

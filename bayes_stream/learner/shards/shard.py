@@ -158,7 +158,9 @@ class Shard:
         if log and log[0].kind == "snapshot":
             learner = recipe.learner(key, log[0].data)
         else:
-            learner = recipe.learner(key, self._seed(recipe))
+            # Events with no snapshot before them met no seed, whatever came later.
+            replayed = log and log[-1].kind == "events"
+            learner = recipe.learner(key, None if replayed else self._seed(recipe))
         if log and log[0].kind == "expired":
             learner.counters["records"] = int(log[0].data)
         batches = (b for entry in log if entry.kind == "events" for b in decode_batches(entry.data))
@@ -180,7 +182,8 @@ class Shard:
     ) -> list[Entry]:
         """Give each key its encoded batches. Returns the new entries.
 
-        A key gets a new snapshot once its events are `snapshot_at` times the size of the old one.
+        A key gets a new snapshot once its events are `snapshot_at` times the size of the old one,
+        or of what its first would be.
         """
         out.brief = len(work) > _MOST_DETAILED
         entries = [e for key in work for e in self._apply(key, work[key], recipe, out, snapshot_at)]

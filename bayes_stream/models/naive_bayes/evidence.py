@@ -79,6 +79,7 @@ class Evidence(abc.ABC):
         parts = packed.parts[first : step["end"]]
         fields = max(parts["field"].max(initial=-1), parts["partner"].max(initial=-1)) + 1
         self.widen(block.fields[:fields], block.classes[: step["label"] + 1])
+        # A word moves at most once for a record, so its repeats take no more room.
         size = fill_bag(bag, packed.data, packed.parts, first, int(step["end"]), self.pairs, True)
         look_up(self.table, bag, groups := bag.groups[:size], True)
         if self._keep_up(int(self.table.tally["new_words"][0])):

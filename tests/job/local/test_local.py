@@ -257,3 +257,13 @@ def test_time_order_is_flushed_when_the_input_ends(tmp_path, out):
     jobs.run(out, jobs.write(tmp_path / "in.jsonl", events), stream={"wait": 10}, slice=35)
     times = [row["time"] for row in jobs.predictions(out)]
     assert (len(times), times) == (70, sorted(times))
+
+
+def test_a_key_with_no_snapshot_is_not_replayed_onto_its_own_seed(tmp_path):
+    events = streams.events(11)
+    jobs.run(tmp_path / "old", jobs.write(tmp_path / "old.jsonl", events[:10]))
+    later = jobs.write(tmp_path / "new.jsonl", events[10:])
+    jobs.run(tmp_path / "new", later, start_from=tmp_path / "old")
+    (row,) = jobs.predictions(tmp_path / "new")
+    assert row["learned"] == 10
+    assert row["probabilities"] == jobs.plain_loop(bs.AutoNB(), events)["r10"]

@@ -97,3 +97,11 @@ def test_wild_numbers_give_finite_probabilities():
     values = [0.0, 1e-300, 1e100, -1e100, 1.0, 1.0, 5e-324, 3.0] * 20
     posteriors = bs.AutoNB().predict_learn_many([{"x": x} for x in values], [0, 1, 2, 1] * 40)
     np.testing.assert_allclose(posteriors[1:].sum(axis=1), 1)
+
+
+def test_counts_are_weighed_together_whatever_lies_between_them():
+    model = bs.AutoNB(types={"cat": "count", "dog": "count"})
+    model.predict_learn_many([{"cat": 1}, {"dog": 3}, {"cat": 2, "dog": 1}], [0, 1, 0])
+    alone = model.predict_proba_one({"cat": 1, "dog": 2})
+    (learning,) = model.predict_learn_many([{"cat": 1, "new": "field", "dog": 2}], [1])
+    assert learning.tolist() == list(alone.values())

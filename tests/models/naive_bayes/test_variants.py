@@ -57,6 +57,13 @@ def test_weather_without_smoothing():
     assert model.predict_proba_one(day("overcast cool high true")) == {"no": 0, "yes": 1}
 
 
+def test_a_category_is_the_same_however_it_is_typed():
+    model = bs.CategoricalNB(pseudo_counts={"shop": {"a": {"CAFÉ": 1}}})
+    for shop in "Café", "cafe\u0301", "ｃａｆé", "Bar", "BAR":
+        model.learn_one({"shop": shop}, "a")
+    assert model.conditionals("shop")["a"] == pytest.approx({"café": 5 / 8, "bar": 3 / 8})
+
+
 def test_weather_with_laplace():
     model = weather(alpha=1)
     for query, chance in (
@@ -270,3 +277,14 @@ def test_a_text_of_many_repeats_equals_its_counts(classes):
         atol=1e-9,
     )
     assert as_texts.counts() == as_counts.counts()
+
+
+def test_new_pairs_are_not_unseen_words():
+    model = fit(bs.MultinomialNB(pairs=True), ["red fox"], ["a"])
+    assert model.step_many(["fox red", "red hen"], [None] * 2, [0] * 2).unseen.tolist() == [0, 0.5]
+
+
+def test_frequent_words_well_under_the_cap_are_all_kept():
+    model = fit(bs.MultinomialNB(max_words=1000), [""] * 60, range(60))
+    fit(model, [" ".join(f"w{n}" for n in range(400))] * 7, [0] * 7)
+    assert len(model.counts()) == 400

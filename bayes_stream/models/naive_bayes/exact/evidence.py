@@ -8,7 +8,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, padded
 from bayes_stream.features.bag import ALL_PAIRS, Bag
-from bayes_stream.features.fields import Field, spelling, token
+from bayes_stream.features.fields import CATEGORY, Field, category, spelling, token
 from bayes_stream.models.naive_bayes import moments
 from bayes_stream.models.naive_bayes.evidence import Counting, Evidence, PackedSteps
 from bayes_stream.models.naive_bayes.exact import kernel, presence
@@ -68,8 +68,9 @@ class ExactEvidence(Evidence):
         return [name for by_class in self._pseudo_counts.values() for name in by_class]
 
     def pseudo_counts_of(self, field: Field) -> dict[Hashable, dict[str, float]]:
+        spelt = category if field.kind == CATEGORY else spelling
         by_class = self._pseudo_counts.get(field, {}).items()
-        return {name: {spelling(v): n for v, n in given.items()} for name, given in by_class}
+        return {name: {spelt(v): n for v, n in given.items()} for name, given in by_class}
 
     def _add_pseudo_counts(self, name: Hashable, label: int) -> None:
         for field in self._pseudo_counts:

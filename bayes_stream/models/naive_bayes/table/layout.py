@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, signed
+from bayes_stream.compiled import ONE, Array, inlined, signed
 from bayes_stream.instructions import prefetch
 
 WORD = np.dtype(
@@ -49,7 +49,8 @@ MAX_CLASSES = 10_000
 COUNTS_PER_WORD = 16  # the cap on cells, as a multiple of the cap on words
 MAX_SCALE = 2.0**32
 SPARSE = 3  # a word with under one class in so many need not be dense
-_ONE, _ROW_BITS = np.uint64(1), np.uint64(32)
+_FEW_CLASSES = 64
+_ROW_BITS = np.uint64(32)
 
 
 class Table(NamedTuple):
@@ -76,6 +77,13 @@ def is_dense(table: Table, word: Any) -> bool:
 
 
 @inlined
+def has_cells_to_spare(table: Table) -> bool:
+    """Whether a frequent word may be made dense for speed alone, which a small table affords."""
+    tally, classes = table.tally[0], len(table.class_weights)
+    return classes <= _FEW_CLASSES and tally.counts + classes <= 2 * tally.max_words
+
+
+@inlined
 def prefetch_run(column: Array, word: Any) -> None:
     for part in range(4):  # always as many, since a missed branch would cost more
         prefetch(column, word.first_cell + (signed(word.classes) * part * 5 >> 4))
@@ -97,7 +105,7 @@ def find_row(table: Table, hashed: np.uint64, surely: bool) -> int:
             row = signed(np.uint32(entry)) - 1
             if not surely or table.words[np.uint64(row)].hash == hashed:
                 return row
-        slot = (slot + _ONE) & mask
+        slot = (slot + ONE) & mask
     return -1
 
 
@@ -106,7 +114,7 @@ def index_row(table: Table, row: int) -> None:
     hashed, mask = table.words[row].hash, np.uint64(len(table.slots) - 1)
     slot = hashed & mask
     while table.slots[slot]:
-        slot = (slot + _ONE) & mask
+        slot = (slot + ONE) & mask
     table.slots[slot] = hashed >> _ROW_BITS << _ROW_BITS | np.uint64(row + 1)
 
 

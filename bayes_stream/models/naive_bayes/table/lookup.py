@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.compiled import ONE, Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, indices_in
 from bayes_stream.features.fields import PAIR
 from bayes_stream.features.hashing import HASHED_AT_ONCE
@@ -15,21 +15,13 @@ from bayes_stream.models.naive_bayes.table.layout import (
     SPARSE,
     Table,
     find_row,
+    has_cells_to_spare,
     is_dense,
     prefetch_run,
     word_for,
 )
 
-_FEW_CLASSES, _FREQUENT = 64, 4
-_ONE = np.uint64(1)
-
-
-@inlined
-def _frequent_total(table: Table) -> float:
-    """From what total a word is made dense for speed alone, which only a small table affords."""
-    tally = table.tally[0]
-    small = len(table.class_weights) <= _FEW_CLASSES and tally.counts < 2 * tally.max_words
-    return _FREQUENT * tally.scale if small else np.inf
+_FREQUENT = 4  # a word's total
 
 
 @inlined
@@ -44,8 +36,8 @@ def _sort_group(table: Table, bag: Bag, group: Any, any_count: bool) -> None:
         prefetch_run(table.counts, word)
         ordinary = (feature.row >= 0) & word.used & (word.total > 0) & (not word.pinned)
         common = ordinary & is_dense(table, word) & (any_count | (feature.value == 1))
-        bag.order[front] = bag.order[back - _ONE] = index
-        front, back = front + np.uint64(common), back + np.uint64(common) - _ONE
+        bag.order[front] = bag.order[back - ONE] = index
+        front, back = front + np.uint64(common), back + np.uint64(common) - ONE
     group.middle = front
 
 
@@ -64,7 +56,8 @@ def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
         features[index].row = row = find_row(table, features[index].hash, False)
         prefetch(table.words, row)
     new_words = new_cells = new_bytes = counted = unseen = 0
-    classes, frequent = len(table.class_weights), _frequent_total(table)
+    classes, tally = len(table.class_weights), table.tally[0]
+    frequent = _FREQUENT * tally.scale if has_cells_to_spare(table) else np.inf
     for group in groups:
         _sort_group(table, bag, group, any_count)
         new = 0
@@ -80,7 +73,6 @@ def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
         new_words += new
         if group.kind != PAIR:
             counted, unseen = counted + signed(group.stop - group.first), unseen + new
-    tally = table.tally[0]
     tally.new_words, tally.new_bytes = new_words, new_bytes
     tally.new_cells = new_cells + signed(len(indices_in(groups)))
     return unseen / max(counted, 1)

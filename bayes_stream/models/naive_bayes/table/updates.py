@@ -15,6 +15,7 @@ from bayes_stream.models.naive_bayes.table.layout import (
     cells_of,
     find_cell,
     find_row,
+    has_cells_to_spare,
     in_use,
     index_row,
     is_dense,
@@ -73,7 +74,7 @@ def cell_for(table: Table, word: Any, label: int, frequent: bool) -> int:
     found, size = find_cell(table, word, label), signed(word.classes)
     if is_dense(table, word):
         return found
-    if frequent or _deserves_all_classes(table, word, found < 0):
+    if (frequent and has_cells_to_spare(table)) or _deserves_all_classes(table, word, found < 0):
         _move_run(table, word, len(table.class_weights), True)
         word.classes = len(table.class_weights)
         for place in range(word.classes):
