@@ -36,6 +36,12 @@ def _option(help: str, *names: str, metavar: str | None = None) -> Any:
     return typer.Option(*names, help=help, metavar=metavar, show_default=False)
 
 
+def _import_from_here(allowed: bool) -> bool:
+    if allowed:
+        sys.path.append(os.getcwd())
+    return allowed
+
+
 def _field(what: str, name: str) -> Any:
     return _option(f"The field with {what}, if not `{name}`.", f"--{name}", metavar="FIELD")
 
@@ -54,7 +60,12 @@ Format = Annotated[
 ]
 Host = Annotated[str, typer.Option(help="The address to serve metrics on.", metavar="ADDRESS")]
 AllowImports = Annotated[
-    bool, _option("Import the Python functions that a checkpoint names.", "--allow-imports")
+    bool,
+    typer.Option(
+        "--allow-imports",
+        help="Import the Python functions that a checkpoint names, from this folder too.",
+        callback=_import_from_here,
+    ),
 ]
 
 
@@ -79,6 +90,7 @@ def run(
         ),
     ] = None,
     alpha: Annotated[float | None, _option("Smoothing of an exact variant.", metavar="A")] = None,
+    degree: Annotated[int | None, _option("Of a regression.", metavar="N")] = None,
     half_life: Annotated[
         float | None, _option("Forget, over this many labels.", metavar="N")
     ] = None,
@@ -123,7 +135,7 @@ def run(
     """Predict each record, then learn from it. Options after -- go to Beam's runner."""
     stop = _stop_on_signals()
     flags = {
-        "model": {"kind": model, "alpha": alpha, "half_life": half_life},
+        "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},
         "stream": {"wait": wait},

@@ -59,6 +59,8 @@ def overview(reports: Sequence[Mapping[str, Any]]) -> None:
     else:
         columns |= {"error": ("mean_absolute_error", ".4g"), "coverage": ("coverage", ".1%")}
     columns |= {"log loss": ("log_loss", ".3f"), "pending": ("pending_records", ",")}
+    if any(report["pending_labels"] for report in reports):
+        columns["early labels"] = "pending_labels", ","
     rows = (
         [
             r["key"] or "(all)",
@@ -84,7 +86,7 @@ def details(report: Mapping[str, Any]) -> None:
         _table(
             ["hypothesis", "probability"], ((name, f"{p:.4g}") for name, p in ranked), range(1, 2)
         )
-    elif coefficients := report.get("coefficients"):
+    if coefficients := report.get("coefficients"):
         out.print()
         terms = ((term, f"{value:.6g}") for term, value in coefficients.items())
         _table([f"{title}term", "coefficient"], terms, range(1, 2))
@@ -128,8 +130,11 @@ def summary(progress: Any, seconds: float, folder: str) -> None:
     elif scored:
         coverage = f"{totals['covered'] / scored:.1%} within the 95% interval"
         say(f"Mean absolute error {totals['absolute_error'] / scored:.4g}; {coverage}")
+    elif totals["labels"] and "correct" in totals:
+        say("Nothing to score yet: these records were predicted before any label was learnt")
     for count, what in (
         (totals["corrections"], "Corrections"),
+        (totals["edits"], "Records replaced by others with the same id"),
         (totals["duplicates"], "Repeats, not learnt again"),
         (all_time.get("pending_records"), "Records waiting for a label"),
         (all_time.get("pending_labels"), "Labels waiting for their record"),

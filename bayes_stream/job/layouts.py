@@ -22,6 +22,7 @@ _SPREADSHEET_DAY = re.compile(r"[3-5]\d{4}([.,]\d+)?")  # since 1900, for 1982 t
 _WORDS_IN_TEXT, _LENGTH_OF_TEXT = 4, 40
 _FRACTION = re.compile(r"-?\d+[.,]\d*[1-9]\d*")
 _CODE = re.compile(r"\s*0\d+\s*")  # a leading zero marks a code, not an amount
+_BLANK = None, ""
 _Cell = tuple[Any, Conventions]
 
 
@@ -31,6 +32,7 @@ class _Sample:
     def __init__(self, sources: Iterator[Iterator[Chunk]], sought: set[str]) -> None:
         self.names: dict[str, str] = {}  # as first spelt, by `comparable` name
         self.cells: dict[str, list[_Cell]] = {}
+        self._records: list[dict[Any, Any]] = []
         for number, chunks in enumerate(sources):
             count = 0 if number < _MOST_SOURCES else SAMPLE
             while (count < SAMPLE or sought - self.names.keys()) and (chunk := next(chunks, None)):
@@ -40,17 +42,33 @@ class _Sample:
                     count += 1
 
     def _add(self, record: dict[Any, Any], conventions: Conventions, early: bool) -> None:
+        if early:
+            self._records.append(record)
         for name, value in record.items():
             if name not in self.cells:
                 if not name or (not early and comparable(name) in self.names):
                     continue
                 first = self.names.setdefault(comparable(name), name)
                 self.cells[name] = self.cells.setdefault(first, [])
-            if early and value not in (None, ""):
+            if early and value not in _BLANK:
                 self.cells[name].append((value, conventions))
 
     def cells_of(self, name: str) -> list[_Cell]:
         return self.cells[self.names[comparable(name)]]
+
+    def about_labels(self, parts: dict[str, str]) -> set[str]:
+        """Fields, such as who gave a label, that come only with labels for other rows' records."""
+        forms = {name: comparable(name) for name in self.cells}
+        rows = [
+            {forms[name]: value for name, value in record.items() if name and value not in _BLANK}
+            for record in self._records
+        ]
+        id, label = (comparable(parts.get(role, role)) for role in ("id", "label"))
+        waiting = {str(row[id]): row for row in rows if id in row and label not in row}
+        theirs = set[str]().union(*waiting.values()) - set(map(comparable, parts.values()))
+        answers = [row for row in rows if label in row and str(row.get(id)) in waiting]
+        extras = set[str]().union(*(row for row in answers if theirs.isdisjoint(row)))
+        return extras.difference(*(row for row in rows if not theirs.isdisjoint(row)))
 
     def is_nested(self, name: str) -> bool:
         return any(isinstance(value, dict | list) for value, _ in self.cells_of(name))
@@ -135,7 +153,9 @@ def infer_layout(
         )
     if given.features is None and "text" in parts:
         return Layout(**parts)  # type: ignore[arg-type]
-    features = given.features or [name for name in others if not sample.is_nested(name)]
+    unused = sample.about_labels(parts)
+    usable = [n for n in others if not sample.is_nested(n) and comparable(n) not in unused]
+    features = given.features or usable
     if not features and model.needs_features:
         if not over_time:
             raise SettingsError(f"there is nothing to learn from; the fields are {sample.listed}")

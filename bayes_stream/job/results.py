@@ -45,10 +45,8 @@ def status(
     folder: str, key: str | None = None, keywords: int = _KEYS_WITH_KEYWORDS
 ) -> list[dict[str, Any]]:
     """Each key's last report, busiest first; the first few with their classes' keywords."""
-    if not any(storage.exists(storage.join(folder, name)) for name in ("reports", "checkpoint")):
-        raise InputError(f"{folder} is not a job's folder: it has no reports")
     found = reports.busiest(folder, key)
-    if wanted := [report for report in found[:keywords] if not report["posterior"]]:
+    if wanted := found[:keywords]:
         _add_from_models(folder, wanted)
     return found
 
@@ -58,7 +56,8 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     from bayes_stream.formats.checkpoints.saved import Saved
     from bayes_stream.learner.serving import Served
 
-    if not Saved(folder):  # a cluster job has none for its first minutes
+    # A cluster job has no checkpoint for its first minutes, and hypotheses may need imports.
+    if not (saved := Saved(folder)) or saved.settings["model"]["kind"] == "HypothesisPosterior":
         return
     served = Served(folder)
     for report in wanted:

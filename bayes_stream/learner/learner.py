@@ -125,6 +125,7 @@ class Learner:
             "labels": self.counters["labels"],
             "duplicates": self.counters["duplicates"],
             "corrections": self.counters["corrections"],
+            "edits": self.counters["edits"],
             "rejected": self._rejects.counts.total(),
             "alarms": self.alarms.counts.total(),
             "pending_records": len(self._joiner.records),

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -59,14 +60,13 @@ class Served:
 
     def _known(self, key: str) -> str:
         keys = self._shard.logs
+        named = [*islice(filter(None, keys), 10)]
         if key == NO_KEY and len(keys) == 1:
             return next(iter(keys))
         if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
-            raise ValueError(
-                f"name a key, as with --for; for example one of {[k for k in keys if k][:10]}"
-            )
+            raise ValueError(f"name a key, as with --for; for example one of {named}")
         if key not in keys and not self._shard.seed:
-            raise ValueError(f"there is no model for key {key!r}, only for {list(keys)[:10]}")
+            raise ValueError(f"there is no model for key {key!r}, only for {named or list(keys)}")
         return key
 
     def predict(

@@ -120,7 +120,10 @@ def steps_of(
     xs: Iterable[Any], ys: Iterable[Any] | None, weights: Sequence[float] | None
 ) -> tuple[list[Any], list[Any], list[float]]:
     """The arguments of `predict_learn_many` as those of `step_many`."""
-    require(not isinstance(xs, str | Mapping), "xs", xs, "a list of records")
+    if hasattr(xs, "columns") and hasattr(xs, "iloc"):  # pandas, which iterates over column names
+        xs = xs.to_dict("records")  # type: ignore[attr-defined]
+    by_row = not (isinstance(xs, str | Mapping) or hasattr(xs, "columns"))
+    require(by_row, "xs", xs, "a list of records")
     records = xs.tolist() if isinstance(xs, np.ndarray) else list(xs)
     labels = [None] * len(records) if ys is None else ys
     labels = labels.tolist() if isinstance(labels, np.ndarray) else list(labels)

@@ -130,7 +130,8 @@ class ReportCollector:
             for metric, values in (by_name | {metrics.POSTERIOR: report["posterior"]}).items():
                 for name, value in _capped(values, self._max_classes, not metric.weight).items():
                     families[metric].add_metric([key, name], value)
-        families[metrics.KEYS].add_metric([], len(self._named) + len(self._rest.rows))
+        used = sum(report["events"] > 0 for report in self._named.values())  # not rejects alone
+        families[metrics.KEYS].add_metric([], used + len(self._rest.rows))
         return [family for family in families.values() if family.samples]
 
     def collect(self) -> Iterator[Any]:

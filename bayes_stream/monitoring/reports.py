@@ -70,6 +70,11 @@ def latest(folder: str) -> dict[str, Report]:
 
 def busiest(folder: str, key: str | None = None) -> list[Report]:
     """The last report of each key that has had events, or of one; those with most records first."""
+    if not storage.files_in(storage.join(folder, "reports")):
+        raise ValueError(
+            f"there are no reports in {folder}. A job writes them once it has read a record; a"
+            " pipeline of your own needs WriteReports."
+        )
     used = {name: report for name, report in latest(folder).items() if report["events"]}
     if key is not None and key not in used:
         raise ValueError(f"there is no key {key!r}, only {list(used)[:10]}")

@@ -221,3 +221,8 @@ def test_types_reach_the_model_whatever_their_case(tmp_path):
     assert Served(tmp_path / "c").model().counts("subject")["parcel"] == {"0": 2, "1": 2}
     with pytest.raises(ValueError, match="got 'txt'"):
         PredictAndLearn(bs.MixedNB(), types={"subject": "txt"})
+
+
+def test_rejections_are_logged_once_for_those_who_do_not_collect_them(tmp_path, caplog):
+    assert run(batch(), ['{"tenant": "not parsed"}'] * 3, tmp_path, key="tenant") == []
+    assert sum("went to `rejected`" in message for message in caplog.messages) == 1

@@ -243,8 +243,8 @@ class Files:
         if not self._follow:
             raise InputError(
                 f"{path} has changed within the part that this job has already learnt. Learn it"
-                " afresh in a new --out folder; or, if it holds only new records, give it a new"
-                " name. With --follow, a replaced file is read from its start."
+                " afresh in a new --out folder; or, if its records are new or have ids, give it a"
+                " new name. With --follow, a replaced file is read from its start."
             )
         return False
 

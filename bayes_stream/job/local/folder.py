@@ -47,7 +47,7 @@ class Folder:
     def _begin(self) -> Manifest:
         if shard_files(str(self.checkpoint)):
             raise StateError(
-                f"{self.path} is a cluster job's; use a new folder and --start-from it"
+                f"{self.path} is a Beam runner's; use a new folder and --start-from it"
             )
         if any(storage.files_in(str(self.path / name)) for name in (*OUTPUTS, FOLDER)):
             raise logfile.damaged(self.checkpoint, f"there is output but no {manifest.NAME}")

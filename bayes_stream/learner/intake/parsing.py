@@ -266,6 +266,8 @@ class Parser:
             roles["text"] = None
         if self._learning and layout.label and roles["label"] is None:
             self._doubt_label(names, roles["id"] is not None)
+        if layout.text and find(layout.text) is None and "text" in actual:
+            _warn_once(f"Records have a field 'text' but no {layout.text!r}, which is to be read.")
         if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
         shape = self._shapes[names] = _Shape(**roles, features=features)

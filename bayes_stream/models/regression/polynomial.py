@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
 import numpy as np
+from numpy.polynomial import Polynomial
 
 from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.models.base import Forecasts
@@ -256,6 +257,24 @@ class PolynomialPosterior(StudentRegressor):
         """The most probable degree."""
         posterior = self.posterior
         return max(posterior, key=posterior.__getitem__)
+
+    @property
+    def terms(self) -> list[str]:
+        """The name of each of `coefficients`."""
+        return ["1", "x", *(f"x^{power}" for power in range(2, 13))][: self.leading + 1]
+
+    @property
+    def coefficients(self) -> Array:
+        """Their posterior mean under the leading degree, constant first."""
+        size, (seen, origin, unit, level) = self.leading + 1, self._frame
+        if not seen:
+            return np.zeros(1)
+        scores = self._at(origin)[1][_SCORE].reshape(-1, len(WIDTHS))[size - 1]
+        kept = np.average(1 - 1 / (1 + seen * WIDTHS), weights=np.exp(scores - scores.max()))
+        fits = self._factor[:size, -1] * [1, *[kept] * (size - 1)]
+        standardised = Polynomial(np.linalg.solve(self._factor[:size, :size], fits))
+        in_x = standardised(Polynomial([-origin, 1]) / (unit or 1)) + level
+        return np.pad(in_x.coef, (0, size - len(in_x.coef)))
 
     @property
     def log_evidence(self) -> float:

@@ -56,7 +56,8 @@ def _resolved(function: Function) -> Callable[..., float]:
     try:
         found = pkgutil.resolve_name(function) if isinstance(function, str) else function
     except (ImportError, AttributeError, ValueError) as error:
-        raise ValueError(f'cannot import {function!r} as "module:name": {error}') from error
+        hint = "; put its folder on PYTHONPATH" if isinstance(error, ModuleNotFoundError) else ""
+        raise ValueError(f'cannot import {function!r} as "module:name": {error}{hint}') from error
     require(callable(found), "function", function, "a function or its import path")
     return found
 
@@ -66,7 +67,8 @@ def _call(function: Callable[..., float], *arguments: Any) -> float:
         return float(function(*arguments))
     except Exception as error:
         name = getattr(function, "__name__", "the function")
-        raise ValueError(f"{name} raised {type(error).__name__}: {error}") from error
+        given = ", ".join(f"{argument!r:.80}" for argument in arguments)
+        raise ValueError(f"{name}({given}) raised {type(error).__name__}: {error}") from error
 
 
 class Categorical(Hypothesis):

@@ -267,3 +267,17 @@ def test_a_key_with_no_snapshot_is_not_replayed_onto_its_own_seed(tmp_path):
     (row,) = jobs.predictions(tmp_path / "new")
     assert row["learned"] == 10
     assert row["probabilities"] == jobs.plain_loop(bs.AutoNB(), events)["r10"]
+
+
+def test_a_column_that_comes_only_with_late_labels_is_no_feature(tmp_path, out):
+    (records := tmp_path / "r.csv").write_text("id,plan,seats\n1,free,1\n2,team,9\n")
+    (labels := tmp_path / "l.csv").write_text("id,label,closed by\n1,stays,bot\n2,leaves,desk\n")
+    done = jobs.run(out, records, labels)
+    assert done.layout.features == ["plan", "seats"]
+    assert [done.totals[name] for name in ("records", "labels", "edits")] == [2, 2, 0]
+
+
+def test_a_sparse_field_of_labelled_records_is_a_feature(tmp_path, out):
+    records = [{"id": 1, "cat": 1, "label": "a"}, {"id": 2, "dog": 1}]
+    done = jobs.run(out, jobs.write(tmp_path / "in.jsonl", records))
+    assert done.layout.features == ["cat", "dog"]

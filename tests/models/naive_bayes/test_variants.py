@@ -2,6 +2,7 @@ import math
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 from river import naive_bayes as river_nb
 from sklearn import naive_bayes as sk
@@ -288,3 +289,9 @@ def test_frequent_words_well_under_the_cap_are_all_kept():
     model = fit(bs.MultinomialNB(max_words=1000), [""] * 60, range(60))
     fit(model, [" ".join(f"w{n}" for n in range(400))] * 7, [0] * 7)
     assert len(model.counts()) == 400
+
+
+def test_a_data_frame_is_read_by_row():
+    rows, labels = [{"a": "x", "b": 1.0}, {"a": "y", "b": 3.0}], ["p", "q"]
+    framed = fit(bs.MixedNB(), pd.DataFrame(rows, index=[7, 9]), pd.Series(labels))
+    assert framed.to_bytes() == fit(bs.MixedNB(), rows, labels).to_bytes()

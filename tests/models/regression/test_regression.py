@@ -174,3 +174,11 @@ def test_few_distinct_x_and_a_constant_y():
     flat = bs.PolynomialPosterior()
     flat.predict_learn_many(range(10), [7] * 10)
     assert (flat.leading, flat.predict_one(20)) == (0, 7)
+
+
+def test_the_leading_degrees_coefficients_are_those_of_a_batch_fit():
+    xs = np.linspace(100, 140, 200)
+    ys = 3 - 2 * xs + 0.5 * xs**2 + np.random.default_rng(0).normal(0, 0.1, 200)
+    (curve := bs.PolynomialPosterior()).predict_learn_many(xs, ys)
+    assert curve.terms == ["1", "x", "x^2"]
+    np.testing.assert_allclose(curve.coefficients, np.polyfit(xs, ys, 2)[::-1], rtol=1e-3)
