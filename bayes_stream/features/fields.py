@@ -62,7 +62,7 @@ def spelling(value: Hashable) -> str:
 
 def category(value: Hashable) -> str:
     """As with words, case and Unicode's equivalent spellings make no difference."""
-    name = spelling(value)
+    name = value if type(value) is str else spelling(value)
     return name.lower() if name.isascii() else folded(name).decode()
 
 

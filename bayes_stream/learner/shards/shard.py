@@ -182,8 +182,7 @@ class Shard:
     ) -> list[Entry]:
         """Give each key its encoded batches. Returns the new entries.
 
-        A key gets a new snapshot once its events are `snapshot_at` times the size of the old one,
-        or of what its first would be.
+        A key gets a new snapshot once its events are `snapshot_at` times the size of the old one.
         """
         out.brief = len(work) > _MOST_DETAILED
         entries = [e for key in work for e in self._apply(key, work[key], recipe, out, snapshot_at)]
@@ -231,7 +230,9 @@ class Shard:
             return max(snapshot_at * len(log[0].data), _FEW_EVENTS)
         if self._seed(recipe):  # it may differ in a later job, so no replay may depend on it
             return 0
-        return max(snapshot_at * learner.nbytes / _LIVE_TO_STORED, _FEW_EVENTS)
+        # In a backlog a first snapshot would soon be out of date, so it waits like any other.
+        guess = learner.nbytes / _LIVE_TO_STORED if snapshot_at > SNAPSHOT_AT else 0
+        return max(snapshot_at * guess, _FEW_EVENTS)
 
     def _drop(self, key: str, out: Output) -> Entry:
         out.reports.append(blank_report(key, dropped=True))

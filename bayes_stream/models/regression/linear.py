@@ -196,13 +196,13 @@ class BayesianRegression(StudentRegressor):
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
-        return Forecasts(self._forecasts(xs, ys, weights)[:, :_SPREAD])
+        return Forecasts(self._forecasts(list(map(self._values, xs)), ys, weights)[:, :_SPREAD])
 
     def _forecasts(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
+        """`xs` are records' `_values`."""
         flat: list[float] = []
         names, known = self._names, set(self._names)
-        for x, y, weight in zip(xs, ys, weights):
-            values = self._values(x)
+        for values, y, weight in zip(xs, ys, weights):
             if not known.issuperset(values):
                 return self._with_new_fields(xs, ys, weights)
             flat += number("label", y) if weight else math.nan, weight
@@ -217,8 +217,8 @@ class BayesianRegression(StudentRegressor):
         """Take the steps in parts, widening the model at each record that brings new fields."""
         xs, ys, weights = steps
         known, arrivals, seen = set(self._names), [], set[Any]()
-        for index, x in enumerate(xs):
-            if not known.issuperset(values := self._values(x)):
+        for index, values in enumerate(xs):
+            if not known.issuperset(values):
                 arrivals.append(index)
                 seen.update(values)
                 known.update(values if weights[index] else ())
@@ -228,13 +228,13 @@ class BayesianRegression(StudentRegressor):
         for index in arrivals:
             parts.append(self._forecasts(*(column[start:index] for column in steps)))
             model = self if weights[index] else copy.copy(self)  # predicting must leave no trace
-            model._widen(self._new_names(self._values(xs[index]), self._names))
+            model._widen(self._new_names(xs[index], self._names))
             start = index + 1
             parts.append(model._forecasts(*(column[index:start] for column in steps)))
         return np.concatenate([*parts, self._forecasts(*(column[start:] for column in steps))])
 
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
-        forecast = self._forecasts([x], [None], [0.0])
+        forecast = self._forecasts([self._values(x)], [None], [0.0])
         return np.ones(1), forecast[:, MEAN], forecast[:, _SPREAD], forecast[0, _FREEDOM]
 
     @property

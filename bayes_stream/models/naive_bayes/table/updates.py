@@ -43,19 +43,34 @@ def row_for(table: Table, feature: Any, text: Array, field: int, kind: int) -> i
 
 
 @inlined
+def _room_for(size: int) -> int:
+    room = 1
+    while room < size:
+        room *= 2
+    return room
+
+
+@inlined
 def _move_run(table: Table, word: Any, size: int, in_order: bool) -> None:
     """To new room for so many cells; `in_order`, each goes to the place of its class."""
-    tally, room = table.tally[0], 1
+    tally = table.tally[0]
     for cell in cells_of(word):
         place = table.labels[cell] if in_order else signed(cell) - word.first_cell
         new = np.uint64(tally.cells + place)
         table.counts[new], table.labels[new] = table.counts[cell], table.labels[cell]
         if word.surprise or word.pinned:  # no others have extras, and to look is a cache miss
             table.extras[new] = table.extras[cell]
-    while room < size:
-        room *= 2
     word.first_cell = tally.cells
-    tally.cells += room
+    tally.cells += _room_for(size)
+
+
+@inlined
+def _can_widen_in_place(table: Table, word: Any) -> bool:
+    """As a run that was dense can, usually, when a new class has come."""
+    can = word.classes > 0 and _room_for(signed(word.classes)) >= len(table.class_weights)
+    for cell in cells_of(word):
+        can &= table.labels[cell] == cell - word.first_cell
+    return can
 
 
 @inlined
@@ -75,7 +90,8 @@ def cell_for(table: Table, word: Any, label: int, frequent: bool) -> int:
     if is_dense(table, word):
         return found
     if (frequent and has_cells_to_spare(table)) or _deserves_all_classes(table, word, found < 0):
-        _move_run(table, word, len(table.class_weights), True)
+        if not _can_widen_in_place(table, word):
+            _move_run(table, word, len(table.class_weights), True)
         word.classes = len(table.class_weights)
         for place in range(word.classes):
             table.labels[word.first_cell + place] = place

@@ -84,7 +84,14 @@ def _runs(sources: Iterable[Array], starts: Array, lengths: Array) -> Iterator[A
 
 
 def _cell_columns(table: Table) -> dict[str, Array]:
-    return {name: getattr(table, name) for name in CELL_COLUMNS}
+    """Those that hold anything: most exact models have no extras."""
+    words = words_of(table)
+    has_extras = words["pinned"].any() or words["surprise"].any()
+    return {name: getattr(table, name) for name in CELL_COLUMNS if has_extras or name != "extras"}
+
+
+def _blank_cells(size: int) -> dict[str, Array]:
+    return {name: np.zeros(size, kind) for name, kind in CELL_COLUMNS.items()}
 
 
 def _cells_in_use(table: Table) -> dict[str, Array]:
@@ -94,7 +101,8 @@ def _cells_in_use(table: Table) -> dict[str, Array]:
 
 def all_cells(table: Table) -> Cells:
     lengths = words_of(table)["classes"]
-    return Cells(np.repeat(np.arange(len(lengths)), lengths), **_cells_in_use(table))
+    rows = np.repeat(np.arange(len(lengths)), lengths)
+    return Cells(rows, **_blank_cells(len(rows)) | _cells_in_use(table))
 
 
 def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare: int) -> Table:
@@ -103,9 +111,9 @@ def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare:
     starts, lengths = starts.astype(np.int64), words["classes"].astype(np.int64)
     room = _RUN_ROOM[lengths]
     places, taken = _starts(room), int(room.sum())
-    cells = {name: np.zeros((taken + spare) * 3 // 2, kind) for name, kind in CELL_COLUMNS.items()}
-    for name, column in cells.items():
-        copy_runs(source[name], starts, lengths, column, places)
+    cells = _blank_cells((taken + spare) * 3 // 2)
+    for name, column in source.items():
+        copy_runs(column, starts, lengths, cells[name], places)
     words["first_cell"] = places
     table.tally[["cells", "counts"]] = (taken, lengths.sum())
     return table._replace(**cells)
@@ -116,7 +124,9 @@ def _with_more_cells(table: Table, spare: int) -> Table:
     columns = _cell_columns(table)
     if taken > 2 * in_use + _FEW_CELLS:
         return _with_cells(table, columns, words_of(table)["first_cell"], spare)
-    longer = {name: padded(column[:taken], 2 * (taken + spare)) for name, column in columns.items()}
+    longer = _blank_cells(2 * (taken + spare))
+    for name, column in columns.items():
+        longer[name][:taken] = column[:taken]
     return table._replace(**longer)
 
 
