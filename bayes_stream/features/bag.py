@@ -28,8 +28,10 @@ FEATURE = np.dtype(
         ("value", "f8"),  # its count
         ("start", "u4"),  # of its spelling in `Bag.text`
         ("length", "u1"),
+        # The rest is set when it is looked up in a model's table.
         ("frequent", "?"),  # whether learning it may make its word dense
-        ("row", "i8"),  # in a model's table, once looked up
+        ("row", "i4"),
+        ("first_cell", "u4"),
     ],
     align=True,
 )

@@ -62,10 +62,14 @@ def _ratio(variant: int, count: float, total: float, records: float, alpha: floa
 
 
 @inlined
-def _ratio_at(variant: int, table: Table, word: Any, place: int, label: int, alpha: float) -> float:
-    """For the cell at a place in a word's run."""
-    count = table.counts[word.first_cell + place]
-    return _ratio(variant, count, word.total, table.class_weights[label], alpha)
+def _ratio_at(
+    variant: int, table: Table, feature: Any, place: int, label: int, alpha: float
+) -> float:
+    """For the cell at a place in the run of a feature's word."""
+    count = table.counts[feature.first_cell + place]
+    return _ratio(
+        variant, count, table.words[np.uint64(feature.row)].total, table.class_weights[label], alpha
+    )
 
 
 @inlined
@@ -90,12 +94,12 @@ def _score_product(
     for first in range(0, together, _TOGETHER):
         for label in range(classes):
             for member in range(_TOGETHER):
-                word = table.words[np.uint64(bag.features[common[np.uint64(first + member)]].row)]
-                product[label] *= _ratio_at(variant, table, word, label, label, alpha)
+                feature = bag.features[common[np.uint64(first + member)]]
+                product[label] *= _ratio_at(variant, table, feature, label, label, alpha)
     for index in common[together:]:
-        word = table.words[np.uint64(bag.features[index].row)]
+        feature = bag.features[index]
         for label in range(classes):
-            product[label] *= _ratio_at(variant, table, word, label, label, alpha)
+            product[label] *= _ratio_at(variant, table, feature, label, label, alpha)
     for index in rest:
         feature = bag.features[index]
         word, known = word_for(table, feature), is_known(table, feature)
@@ -104,7 +108,7 @@ def _score_product(
             continue
         for place in range(np.uint64(word.classes * known)):
             whose = table.labels[word.first_cell + place]
-            product[whose] *= _ratio_at(variant, table, word, place, whose, alpha)
+            product[whose] *= _ratio_at(variant, table, feature, place, whose, alpha)
     for label in range(classes):
         scores[label] += log(product[label])
 

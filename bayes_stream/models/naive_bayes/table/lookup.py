@@ -21,6 +21,7 @@ from bayes_stream.models.naive_bayes.table.layout import (
     word_for,
 )
 
+_AHEAD = 24  # features; how early a slot is fetched
 _FREQUENT = 4  # a word's total
 
 
@@ -34,6 +35,7 @@ def _sort_group(table: Table, bag: Bag, group: Any, any_count: bool) -> None:
             feature.row = find_row(table, feature.hash, True)
         word = word_for(table, feature)
         prefetch_run(table.counts, word)
+        feature.first_cell = word.first_cell
         ordinary = (feature.row >= 0) & word.used & (word.total > 0) & (not word.pinned)
         common = ordinary & is_dense(table, word) & (any_count | (feature.value == 1))
         bag.order[front] = bag.order[back - ONE] = index
@@ -50,9 +52,10 @@ def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
     that have never been seen.
     """
     features, mask = bag.features, np.uint64(len(table.slots) - 1)
-    for index in indices_in(groups):
+    for index, _ in zip(indices_in(groups), range(_AHEAD)):
         prefetch(table.slots, features[index].hash & mask)
-    for index in indices_in(groups):
+    for index in indices_in(groups):  # a bag has room beyond its last feature
+        prefetch(table.slots, features[index + np.uint64(_AHEAD)].hash & mask)
         features[index].row = row = find_row(table, features[index].hash, False)
         prefetch(table.words, row)
     new_words = new_cells = new_bytes = counted = unseen = 0

@@ -126,7 +126,7 @@ def _count_common(table: Table, bag: Bag, group: Any, label: int, weight: float)
     for place in range(group.first, group.middle):
         feature = bag.features[bag.order[place]]
         word, amount = table.words[np.uint64(feature.row)], weight * feature.value
-        table.counts[word.first_cell + np.uint64(label)] += amount
+        table.counts[feature.first_cell + np.uint64(label)] += amount
         word.total += amount
         added += amount
     return added

@@ -237,7 +237,7 @@ def _insert_words(
     table = reserve(table, len(features), 0, len(spellings))
     text = padded(spellings, len(spellings) + HASHED_AT_ONCE)
     bulk.insert_words(table, features, text, fields, kinds, SEED)
-    return table, features["row"].copy()
+    return table, features["row"].astype(np.int64)
 
 
 def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool) -> Any:
