@@ -27,7 +27,6 @@ from bayes_stream.models.regression.numeric import (
     STDDEV,
     StudentRegressor,
     number,
-    targets,
 )
 
 MAX_COEFFICIENTS = 1000
@@ -196,45 +195,42 @@ class BayesianRegression(StudentRegressor):
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
-        return Forecasts(self._forecasts(list(map(self._values, xs)), ys, weights)[:, :_SPREAD])
+        return Forecasts(self._forecasts(xs, ys, weights)[:, :_SPREAD])
 
     def _forecasts(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
-        """`xs` are records' `_values`."""
-        flat: list[float] = []
+        runs = self._runs(xs, ys, weights)  # so any refusal comes before anything is learnt
+        return self._run(*runs[0]) if len(runs) == 1 else np.vstack([self._run(*r) for r in runs])
+
+    def _runs(self, *steps: Sequence[Any]) -> list[tuple[list[Any], list[float]]]:
+        """Labels, weights and values, end to end, in runs that need the same fields."""
         names, known = self._names, set(self._names)
-        for values, y, weight in zip(xs, ys, weights):
-            if not known.issuperset(values):
-                return self._with_new_fields(xs, ys, weights)
-            flat += number("label", y) if weight else math.nan, weight
-            flat += map(values.get, names, _ZEROS)
-        records = np.array(flat, float).reshape(len(xs), 2 + len(names))
-        forecasts, spare = np.empty((len(xs), 5)), np.empty((3, len(self._factor)))
-        model = self._factor, self._prior, self._seen
-        _predict_and_learn(*model, *self._rule, records, forecasts, spare)
+        flat: list[float] = []
+        runs = [(names, flat)]
+        for x, y, weight in zip(*steps):
+            values, label = self._values(x), number("label", y) if weight else math.nan
+            if known.issuperset(values):
+                flat += label, weight
+                flat += map(values.get, names, _ZEROS)
+                continue
+            wider = [*names, *self._new_names(values, names)]
+            runs.append((wider, [label, weight, *map(values.get, wider, _ZEROS)]))
+            names, flat = wider if weight else names, []
+            known = set(names)
+            runs.append((names, flat))
+        return runs
+
+    def _run(self, names: list[Any], flat: list[float]) -> Array:
+        records, model = np.array(flat, float).reshape(-1, 2 + len(names)), self
+        if len(names) > len(self._names):
+            model = self if records[0, 1] else copy.copy(self)  # predicting must leave no trace
+            model._widen(names[len(self._names) :])
+        forecasts, spare = np.empty((len(records), 5)), np.empty((3, len(model._factor)))
+        state = model._factor, model._prior, model._seen
+        _predict_and_learn(*state, *self._rule, records, forecasts, spare)
         return forecasts
 
-    def _with_new_fields(self, *steps: Sequence[Any]) -> Array:
-        """Take the steps in parts, widening the model at each record that brings new fields."""
-        xs, ys, weights = steps
-        known, arrivals, seen = set(self._names), [], set[Any]()
-        for index, values in enumerate(xs):
-            if not known.issuperset(values):
-                arrivals.append(index)
-                seen.update(values)
-                known.update(values if weights[index] else ())
-        self._new_names(seen, self._names)  # any refusal must come before anything is learnt
-        targets(ys, weights)
-        parts, start = [], 0
-        for index in arrivals:
-            parts.append(self._forecasts(*(column[start:index] for column in steps)))
-            model = self if weights[index] else copy.copy(self)  # predicting must leave no trace
-            model._widen(self._new_names(xs[index], self._names))
-            start = index + 1
-            parts.append(model._forecasts(*(column[index:start] for column in steps)))
-        return np.concatenate([*parts, self._forecasts(*(column[start:] for column in steps))])
-
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
-        forecast = self._forecasts([self._values(x)], [None], [0.0])
+        forecast = self._forecasts([x], [None], [0.0])
         return np.ones(1), forecast[:, MEAN], forecast[:, _SPREAD], forecast[0, _FREEDOM]
 
     @property
