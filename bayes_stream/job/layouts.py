@@ -153,7 +153,7 @@ def infer_layout(
         )
     if given.features is None and "text" in parts:
         return Layout(**parts)  # type: ignore[arg-type]
-    unused = sample.about_labels(parts)
+    unused = () if given.features else sample.about_labels(parts)
     usable = [n for n in others if not sample.is_nested(n) and comparable(n) not in unused]
     features = given.features or usable
     if not features and model.needs_features:

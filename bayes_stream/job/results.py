@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 from bayes_stream.formats import avro, storage
+from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import InputError
 from bayes_stream.formats.state import StateError
 from bayes_stream.monitoring import reports
@@ -52,13 +53,12 @@ def status(
 
 
 def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
-    from bayes_stream.features.fields import spelling  # these load Numba
-    from bayes_stream.formats.checkpoints.saved import Saved
-    from bayes_stream.learner.serving import Served
-
     # A cluster job has no checkpoint for its first minutes, and hypotheses may need imports.
     if not (saved := Saved(folder)) or saved.settings["model"]["kind"] == "HypothesisPosterior":
         return
+    from bayes_stream.features.fields import spelling  # these load Numba
+    from bayes_stream.learner.serving import Served
+
     served = Served(folder)
     for report in wanted:
         learner = served.learner(report["key"])

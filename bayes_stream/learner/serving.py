@@ -60,14 +60,17 @@ class Served:
 
     def _known(self, key: str) -> str:
         keys = self._shard.logs
-        named = [*islice(filter(None, keys), 10)]
         if key == NO_KEY and len(keys) == 1:
             return next(iter(keys))
         if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
-            raise ValueError(f"name a key, as with --for; for example one of {named}")
+            raise ValueError(f"name a key, as with --for; for example one of {self._examples()}")
         if key not in keys and not self._shard.seed:
-            raise ValueError(f"there is no model for key {key!r}, only for {named or list(keys)}")
+            raise ValueError(f"there is no model for key {key!r}, only for {self._examples()}")
         return key
+
+    def _examples(self) -> list[str]:
+        keys = self._shard.logs
+        return [*islice(filter(None, keys), 10)] or [*keys]
 
     def predict(
         self,
