@@ -22,6 +22,9 @@ Array = np.ndarray[Any, Any]
 signed: Any = np.int64
 flag: Any = np.bool_
 ONE = np.uint64(1)  # a plain 1 would make an unsigned sum signed, and an index checked for that
+# A decorator. Zeros and infinities are answers here, whatever a program has told NumPy of them.
+quietly = np.errstate(all="ignore")
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {
     "nogil": True,
@@ -46,8 +49,26 @@ def _announce_compiling() -> None:
     )
 
 
+class _KeyedFiles:
+    """Processes that compile at once can give two signatures one file, so each says whose it is."""
+
+    def __init__(self, files: Any) -> None:
+        self._files, self.flush = files, files.flush
+
+    def save(self, key: Any, code: Any) -> None:
+        self._files.save(key, (key, code))
+
+    def load(self, key: Any) -> Any:
+        owner, *code = self._files.load(key) or (None,)
+        return code[0] if owner == key else None
+
+
 class _Cache(caching.FunctionCache):
     """Numba's own cache misses a change to a function that a kernel calls in another file."""
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _KeyedFiles(self._cache_file)
 
     def _index_key(self, signature: Any, codegen: Any) -> Any:
         return super()._index_key(signature, codegen), _kernel_sources_digest()

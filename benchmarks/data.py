@@ -1,4 +1,7 @@
-"""The data sets in a folder: NAME.jsonl.gz with `id`, `text` and `label`, or NAME.csv.gz."""
+"""The data sets in a folder: NAME.jsonl.gz with `id`, `text` and `label`, or NAME.csv.gz.
+
+In a set with `tags`, a record's first tag is its label.
+"""
 
 import csv
 import gzip
@@ -26,12 +29,16 @@ class Data:
 
     def events(self, name):
         with gzip.open(self.path(name), "rt", encoding="utf-8") as file:
-            return list(map(json.loads, file))
+            events = list(map(json.loads, file))
+        for event in events:
+            if tags := event.pop("tags", None):
+                event["label"] = tags[0]
+        return events
 
     def pairs(self, name):
         """The records, and their labels."""
         if name in self.texts:
-            events = self.events(name)
+            events = [event for event in self.events(name) if event["label"] is not None]
             return [event["text"] for event in events], [event["label"] for event in events]
         with gzip.open(self.path(name), "rt", encoding="utf-8") as file:
             rows = list(csv.DictReader(file))

@@ -9,31 +9,35 @@ from collections import Counter
 from itertools import product
 
 import numpy as np
+from sklearn.metrics import roc_auc_score
 
 import bayes_stream as bs
 from bayes_stream.learner.quality.drift import ErrorWatch
+from bayes_stream.models.base import ABSENT
 from benchmarks import vowpal
 from tests.learners import Driver
 
 
-def _judged(posteriors, columns):
+def _judged(posteriors, columns, novelty=None):
     """Accuracy, log loss, calibration error in 15 bins of the top class's probability, and the
     log loss without each class's first record."""
-    confidence = posteriors.max(axis=1)
+    confidence = posteriors.max(axis=1).clip(0)
     right = (posteriors.argmax(axis=1) == columns) & (confidence > 0)
-    losses = -np.log(posteriors[range(len(columns)), columns].clip(1e-15))
-    later = np.delete(losses, np.unique(columns, return_index=True)[1])
+    chances, first = posteriors[range(len(columns)), columns], np.unique(columns, True)[1]
+    if novelty is not None:
+        chances = np.where(chances == ABSENT, novelty, chances)
+    losses = -np.log(chances.clip(1e-15))
+    later = np.delete(losses, first)
     gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), right - confidence)
     return right.mean(), losses.mean(), np.abs(gaps).sum() / len(right), later.mean()
 
 
 def _ours(xs, ys, model=None, skip=0):
     model = model or bs.AutoNB()
-    posteriors, column = (
-        model.predict_learn_many(xs, ys),
-        {c: n for n, c in enumerate(model.classes_)},
-    )
-    return _judged(posteriors[skip:], np.array([column[y] for y in ys[skip:]]))
+    said = model.step_many(xs, ys, [1.0] * len(ys))
+    column = {name: n for n, name in enumerate(model.classes_)}
+    columns = np.array([column[y] for y in ys[skip:]])
+    return _judged(said.values[skip:], columns, said.novelty[skip:])
 
 
 def _vowpal(texts, labels, scratch):
@@ -63,6 +67,8 @@ def accuracy(data, scratch):
         shuffled = random.Random(0).sample(ys, len(ys))
         commonest = Counter(ys).most_common(1)[0][1] / len(ys)
         yield name, *_figures([*_ours(xs, ys)[:3], _ours(xs, shuffled)[0], commonest])
+        if name == "elec2":
+            yield f"{name}, time_series", *_figures(_ours(xs, ys, bs.AutoNB(time_series=True))[:3])
 
 
 def short_streams(data, scratch):
@@ -72,6 +78,31 @@ def short_streams(data, scratch):
         xs, ys = (part[:2000] for part in data.pairs(name))
         right, loss, _, later_loss = _ours(xs, ys)
         yield name, *_figures([right, loss, later_loss, *_vowpal(xs, ys, scratch)])
+
+
+def first_labels(data, scratch):
+    """Of the answers at confidence 0.95 or more in 30 streams of 500 records: how many there
+    were, and the share that were right."""
+    for name in data.texts + data.tables:
+        pairs, right = list(zip(*data.pairs(name))), []
+        for seed in range(30):
+            xs, ys = zip(*random.Random(seed).sample(pairs, 500))
+            rows = (model := bs.AutoNB()).predict_learn_many(xs, ys)
+            right += [model.classes_[p.argmax()] == y for p, y in zip(rows, ys) if p.max() >= 0.95]
+        yield name, str(len(right)), f"{np.mean(right):.3f}" if right else "-"
+
+
+def out_of_scope(data, scratch):
+    """CLINC150, learnt from the labelled training rows. On the test rows: accuracy in scope, and
+    the AUROC for out of scope of the chance of no known class, and of low confidence."""
+    events = data.events("clinc150")
+    train = [(e["text"], e["label"]) for e in events if e["split"] == "train" and e["label"]]
+    texts, labels = zip(*((e["text"], e["label"]) for e in events if e["split"] == "test"))
+    (model := bs.AutoNB()).predict_learn_many(*zip(*train))
+    outside = [label is None for label in labels]
+    right = [model.predict_one(text) == label for text, label in zip(texts, labels) if label]
+    scores = list(map(model.novelty_one, texts)), -model.predict_learn_many(texts).max(axis=1)
+    yield _figures([np.mean(right), *(roc_auc_score(outside, score) for score in scores)])
 
 
 def permuted_labels(data, scratch):

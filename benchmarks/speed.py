@@ -17,22 +17,17 @@ from types import SimpleNamespace
 import apache_beam as beam
 import numpy as np
 from apache_beam.options.pipeline_options import PipelineOptions
-from apache_beam.utils.timestamp import Timestamp
 from river import linear_model, naive_bayes
 
 import bayes_stream as bs
 from bayes_stream.beam import PredictAndLearn, WritePredictions
-from bayes_stream.beam.learning import Durability, Learn
-from bayes_stream.beam.packing import Pack
-from bayes_stream.learner.events import Policy
-from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.shards.cache import CACHE
-from bayes_stream.learner.shards.shard import Recipe
 from benchmarks import pickled, vowpal
 from benchmarks.data import with_keys, with_late_labels
 from benchmarks.pickled import river_model
 from tests import jobs
 from tests.learners import Driver
+from tests.runner_state import RunnerState
 
 RUNS = 3
 CLOSE_RUNS = 5  # against Vowpal Wabbit, where the margins are small
@@ -242,41 +237,15 @@ def state(data, scratch):
         yield _race(f"{name}: saves and loads a minute", trips[0], 60, trips[1])
 
 
-class _State:
-    """Stands where a runner's state or timer would, and counts the bytes written to it."""
-
-    def __init__(self):
-        self.value, self.written = None, 0
-
-    def read(self):
-        return self.value
-
-    def write(self, data):
-        self.value, self.written = data, self.written + len(data)
-
-    def clear(self, *_):
-        self.value = None
-
-    add, set = write, clear
-
-
 def bundles(data, scratch):
     """Bundles of one record through our two DoFns, with a whole set in state and a warm cache,
     against river's load and save. There are enough to include new snapshots and rewrites."""
     events = data.events(data.large[0])
-    recipe, states = Recipe(bs.AutoNB(), Policy()), [_State() for _ in range(3)]
-    pack, learn = Pack(Layout(), recipe, 1), Learn(recipe, 1, 10, Durability())
-
-    def bundle(records):
-        pack.start_bundle()
-        blocks = [block for record in records for block in pack.process(record, Timestamp(0)) or ()]
-        for block in *blocks, *pack.finish_bundle():
-            list(learn.process(block.value, *states))
-
-    bundle(events)
-    before, count = sum(each.written for each in states), 3 * len(events)
-    ours = seconds(lambda: [bundle([events[n % len(events)] | {"id": n}]) for n in range(count)])
-    yield "bytes written by each", f"{(sum(each.written for each in states) - before) / count:,.0f}"
+    (runner := RunnerState(bs.AutoNB())).feed(events)
+    before, count = runner.written, 3 * len(events)
+    fresh = (events[n % len(events)] | {"id": n} for n in range(count))
+    ours = seconds(lambda: [runner.feed([event]) for event in fresh])
+    yield "bytes written by each", f"{(runner.written - before) / count:,.0f}"
     stored = pickle.dumps(_trained_river(events))
     theirs = median(seconds(lambda: pickle.dumps(pickle.loads(stored))) for _ in range(RUNS))
     yield "a second", f"{count / ours:,.0f}", f"{1 / theirs:.2f}", f"{theirs * count / ours:,.0f}x"

@@ -9,6 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 
 import fastavro
+import zstandard
 
 from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.learner.shards.cache import CACHE
@@ -45,6 +46,13 @@ def rows(folder):
         with open(path, "rb") as file:
             found += fastavro.reader(file)
     return found
+
+
+def checkpoint_bytes(out):
+    """All that its files hold, with snapshots decompressed."""
+    found = [path.read_bytes() for path in Path(out, "checkpoint").iterdir()]
+    packed = (row["data"] for row in rows(Path(out, "checkpoint")) if row["data"][:4] == b"BYST")
+    return b"".join([*found, *(zstandard.decompress(data[5:]) for data in packed)])
 
 
 def predictions(out):

@@ -31,6 +31,13 @@ def table(count, seed=0):
     return records, labels
 
 
+def in_class_order(xs, ys, runs_of=None):
+    """Sorted by class, or within each stretch that holds such a run of each."""
+    stretch = runs_of * len(set(ys)) if runs_of else len(ys)
+    order = sorted(range(len(ys)), key=lambda n: (n // stretch, ys[n]))
+    return [xs[n] for n in order], [ys[n] for n in order]
+
+
 def only(records, *names):
     return [{name: record[name] for name in names if name in record} for record in records]
 

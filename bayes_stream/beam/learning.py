@@ -2,7 +2,7 @@
 
 import time
 import zlib
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
@@ -19,6 +19,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
+from bayes_stream import migrations
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved, ShardFile
@@ -55,15 +56,23 @@ class Durability:
     start_from: str | None = None
     every: float = CHECKPOINT_EVERY
     launch: int = 0
+    keyed: bool = False
 
 
-class Stamp(msgspec.Struct, array_like=True):
+class Stamp(msgspec.Struct):
     version: int
     settings: int  # a checksum of them
     stamp: int = 0
     pieces: int = 0
     timer: int | None = None
     checkpointed: float = 0.0
+
+
+class Change(msgspec.Struct, omit_defaults=True):
+    """What one call added to the bag. The first since it was emptied has the settings."""
+
+    entries: list[Entry]
+    settings: dict[str, Any] | None = None
 
 
 class Applied(NamedTuple):
@@ -77,9 +86,6 @@ class Applied(NamedTuple):
     out: Output
 
 
-_decode_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-
-
 class Learn(beam.DoFn):
     """State is a bag of checkpoint entries and a stamp, so a bundle writes only what it adds."""
 
@@ -91,7 +97,8 @@ class Learn(beam.DoFn):
 
     def __init__(self, recipe: Recipe, shards: int, top: int, durability: Durability) -> None:
         self._recipe, self._shards, self._top, self._durability = recipe, shards, top, durability
-        self._settings = zlib.crc32(state.pack([recipe.settings, shards]))
+        self._settings = recipe.settings | {"shards": shards}
+        self._checksum = zlib.crc32(state.pack(self._settings))
 
     def process(
         self,
@@ -117,16 +124,19 @@ class Learn(beam.DoFn):
         # Runners drop state when the global window ends, and Flink's `stop` ends it.
         ending = now.micros >= _WINDOW_END
         until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
-        return self._apply(number, Block({}, until), stamp, log, timer)
+        return self._apply(number, Block({}, until, ending=ending), stamp, log, timer)
 
     def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
         head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
-        shard = CACHE.take(head.stamp) or self._load(number, head, log)
+        shard = self._is_current(head) and CACHE.take(head.stamp)
+        shard = shard or self._load(number, head, log)
         apply = partial(shard.apply, block.batches, recipe, out, block.snapshot_at)
         large = sum(map(len, block.batches.values())) >= _WORTH_A_THREAD
         entries = (yield from _emitting(apply, out)) if large else apply()
         if block.release is not None:
             entries += shard.release(block.release, recipe, out)
+        if block.ending:
+            entries += shard.settle(recipe)
         whole = shard.take_rewrite(self.GROWTH)
         head.stamp = new_stamp()
         applied = Applied(number, block, shard, shard.entries() if whole else entries, whole, out)
@@ -138,32 +148,43 @@ class Learn(beam.DoFn):
     def _keep(self, applied: Applied, head: Stamp, log: Any, timer: Any) -> Checkpoint | None:
         """Make a block's effects durable. Only the timer asks for a release."""
         self._store(applied.entries, applied.whole, head, log)
-        ending, fired = applied.block.release == FOREVER, applied.block.release is not None
+        ending, fired = applied.block.ending, applied.block.release is not None
         if not ending:
             self._arm(timer, head, applied.shard.due, fired)
         return self._checkpoint(applied.number, applied.shard, head, ending)
 
     def _read(self, stamp: Any, block: Block) -> Stamp:
         if not (stored := stamp.read()):
-            return Stamp(state.VERSION, self._settings, block.stamp, checkpointed=time.time())
-        head = msgspec.msgpack.decode(stored, type=Stamp)
+            return Stamp(state.VERSION, self._checksum, block.stamp, checkpointed=time.time())
+        head = msgspec.convert(migrations.runner_stamp(msgspec.msgpack.decode(stored)), Stamp)
         state.check_version(head.version, "the runner's state")
-        if head.settings != self._settings:
+        return head
+
+    def _is_current(self, head: Stamp) -> bool:
+        return head.version == state.VERSION and head.settings == self._checksum
+
+    def _load(self, number: int, head: Stamp, log: Any) -> Shard:
+        if not head.pieces:
+            entries = self._origin(number)
+        else:
+            changes = list(_changes_in(log.read()))
+            entries = [entry for change in changes for entry in change.entries]
+            if self._is_current(head):
+                return Shard(entries)
+            self._require_same_settings(head, changes[0])
+        shard = Shard(map(self._recipe.up_to_date, Shard(entries).entries()))
+        head.version, head.settings = state.VERSION, self._checksum
+        self._store(shard.entries(), True, head, log)
+        return shard
+
+    def _require_same_settings(self, head: Stamp, first: Change) -> None:
+        if first.settings:
+            origins.require_same(first.settings, self._settings, "the runner")
+        elif head.settings != migrations.settings_checksum_1(self._settings, self._shards):
             raise state.StateError(
                 "the runner's state was made under another model, policy or number of shards."
                 " Restore the old settings, or start a new job from the old one's checkpoint."
             )
-        return head
-
-    def _load(self, number: int, head: Stamp, log: Any) -> Shard:
-        if head.pieces:
-            pieces = sorted(log.read())  # a bag has no order; each piece starts with its number
-            changes = b"".join(piece[8:] for piece in pieces)
-            return Shard(entry for change in _frames(changes) for entry in _decode_entries(change))
-        shard = Shard(self._origin(number))
-        if shard.entries():
-            self._store(shard.entries(), True, head, log)
-        return shard
 
     def _origin(self, number: int) -> list[Entry]:
         where, recipe = self._durability, self._recipe
@@ -174,13 +195,13 @@ class Learn(beam.DoFn):
                 return origins.entries_in(saved, number, self._shards)
         if where.start_from:
             saved = Saved(where.start_from).required()
-            return origins.carried_over(saved, recipe, number, self._shards)
+            return origins.carried_over(saved, recipe, where.keyed, number, self._shards)
         return []
 
     def _store(self, entries: list[Entry], whole: bool, head: Stamp, log: Any) -> None:
         if whole:
             log.clear()
-        change = msgspec.msgpack.encode(entries)
+        change = msgspec.msgpack.encode(Change(entries, self._settings if whole else None))
         framed = len(change).to_bytes(8) + change
         for start in range(0, len(framed), _PIECE):
             log.add(head.pieces.to_bytes(8) + framed[start : start + _PIECE])
@@ -204,11 +225,12 @@ class Learn(beam.DoFn):
             head.timer = wanted
 
 
-def _frames(data: bytes) -> Iterator[memoryview]:
-    rest = memoryview(data)
+def _changes_in(pieces: Iterable[bytes]) -> Iterator[Change]:
+    """A bag has no order, so each piece starts with its number, and each change with its size."""
+    rest = memoryview(b"".join(piece[8:] for piece in sorted(pieces)))
     while rest:
         end = 8 + int.from_bytes(rest[:8])
-        yield rest[8:end]
+        yield msgspec.convert(migrations.runner_change(msgspec.msgpack.decode(rest[8:end])), Change)
         rest = rest[end:]
 
 

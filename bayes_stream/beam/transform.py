@@ -15,7 +15,7 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
-from bayes_stream.learner.shards.origins import require_same
+from bayes_stream.learner.shards.origins import require_same, require_same_model
 from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import require
@@ -98,8 +98,8 @@ class PredictAndLearn(beam.PTransform):
 
     def expand(self, events: Any) -> Any:  # a Result, which Beam would warn of as a type hint
         self._check_durability(events)
-        launch = time.time_ns() // 1000
-        durability = Durability(self._checkpoint, self._start_from, self._every, launch)
+        launch, keyed = time.time_ns() // 1000, self._layout.key is not None
+        durability = Durability(self._checkpoint, self._start_from, self._every, launch, keyed)
         if not events.windowing.is_default():
             events |= "GlobalWindow" >> beam.WindowInto(GlobalWindows())
         shards = self._shards or (
@@ -127,7 +127,7 @@ class PredictAndLearn(beam.PTransform):
             require_same(saved.settings, self._settings, saved.folder)
         if self._start_from:
             saved = Saved(self._start_from).required()
-            require_same(saved.settings["model"], self._settings["model"], saved.folder)
+            require_same_model(saved.settings["model"], self._settings["model"], saved.folder)
 
     def display_data(self) -> dict[str, Any]:
         return {

@@ -94,6 +94,10 @@ def run(
     half_life: Annotated[
         float | None, _option("Forget, over this many labels.", metavar="N")
     ] = None,
+    time_series: Annotated[
+        bool | None,
+        _option("Let auto predict from the last few labels too.", "--time-series/--no-time-series"),
+    ] = None,
     text: Annotated[str | None, _field("the text", "text")] = None,
     label: Annotated[str | None, _field("the label", "label")] = None,
     key: Annotated[str | None, _field("the key; each gets its own model", "key")] = None,
@@ -135,7 +139,8 @@ def run(
     """Predict each record, then learn from it. Options after -- go to Beam's runner."""
     stop = _stop_on_signals()
     flags = {
-        "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life},
+        "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}
+        | {"time_series": time_series},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},
         "stream": {"wait": wait},

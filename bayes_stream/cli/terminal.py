@@ -70,6 +70,9 @@ def overview(reports: Sequence[Mapping[str, Any]]) -> None:
         for r in reports[:MOST_KEYS]
     )
     _table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
+    scored = [r for r in reports if r["repeat_accuracy"] is not None]
+    right = (sum(r["scored"] * r[f"{b}_accuracy"] for r in scored) for b in ("majority", "repeat"))
+    _warn_if_sorted(sum(r["scored"] for r in scored), *right)
     if len(reports) > MOST_KEYS:
         say(f"and {len(reports) - MOST_KEYS:,} more keys; see --for and --json")
 
@@ -106,6 +109,17 @@ def details(report: Mapping[str, Any]) -> None:
         _table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
 
 
+def _warn_if_sorted(scored: float, majority_right: float, repeat_right: float) -> None:
+    """If the last label makes under half the errors of the commonest class, beyond chance."""
+    errors, fewer = scored - majority_right, scored - repeat_right
+    if errors > 2 * fewer and errors - fewer > 3 * abs(errors + fewer) ** 0.5:
+        say(
+            f"The input is sorted, or comes in runs: repeating the last label would score"
+            f" {repeat_right / scored:.1%}. So this accuracy is no guide to records that come in"
+            " another order. To measure that, `predict` some that were held out."
+        )
+
+
 def summary(progress: Any, seconds: float, folder: str) -> None:
     totals, all_time = progress.totals, progress.all_time
     if not progress.read:
@@ -127,6 +141,7 @@ def summary(progress: Any, seconds: float, folder: str) -> None:
         accuracy = totals["correct"] / scored
         baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
         say(f"Accuracy {accuracy:.1%} on {_many(scored, 'label')} ({baseline})")
+        _warn_if_sorted(scored, totals["majority_correct"], totals["repeat_correct"])
     elif scored:
         coverage = f"{totals['covered'] / scored:.1%} within the 95% interval"
         say(f"Mean absolute error {totals['absolute_error'] / scored:.4g}; {coverage}")

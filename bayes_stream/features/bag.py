@@ -1,8 +1,8 @@
 """One packed record to its bag of features."""
 
 import threading
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -47,6 +47,7 @@ GROUP = np.dtype(
     ]
 )
 ALL_PAIRS = 1 << 40
+_OPENING = 300  # characters
 _EMPTY = 0xFFFFFFFF
 _BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
 
@@ -139,7 +140,7 @@ def _add_pairs(bag: Bag, count: int, mask: int, words: int, keys: Keys) -> int:
 
 
 @inlined
-def _close_group(bag: Bag, groups: int, field: int, kind: int, number: float, stop: int) -> int:
+def close_group(bag: Bag, groups: int, field: int, kind: int, number: float, stop: int) -> int:
     """Give a field the features up to `stop`, and return how many groups there now are."""
     last = bag.groups[max(groups - 1, 0)]
     if not groups or last.field != field or last.kind != kind:
@@ -184,7 +185,7 @@ def fill_bag(
                 bag.text[size + offset] = data[at + offset]
             size += part.end - at
             count = _add(bag, count, mask, start, size, keys, part.value)
-        groups, at = _close_group(bag, groups, field, kind, part.value, count), part.end
+        groups, at = close_group(bag, groups, field, kind, part.value, count), part.end
         if part.partner < 0 or part.kind == COUNT:
             continue
         keys = keys_for(part.partner, bag.seed)
@@ -197,7 +198,7 @@ def fill_bag(
             bag.text[size], bag.text[size + 1] = rough & 0xFF, rough >> 8 & 0xFF
             size += 2
             count = _add(bag, count, mask, start, size, keys, 1.0)
-        groups = _close_group(bag, groups, part.partner, kind, 0.0, count)
+        groups = close_group(bag, groups, part.partner, kind, 0.0, count)
     return groups
 
 
@@ -241,3 +242,15 @@ def tokenize(text: str, pairs: bool = False) -> dict[str, int]:
     bag, groups = bag_of(fields.pack([text], [False]))
     spelt = spellings(bag, groups)
     return dict(zip(spelt, bag.features["value"][: len(spelt)].astype(int).tolist()))
+
+
+def words_in(record: str | Mapping[str, Any]) -> Iterator[str]:
+    """The categories of a record and the opening words of its texts, to show to people."""
+    if isinstance(record, str):
+        yield from tokenize(record[:_OPENING])
+        return
+    for name, value in record.items():
+        if isinstance(value, str) and value[:_OPENING].count(" ") > 3:
+            yield from words_in(value)
+        elif not isinstance(value, float):
+            yield f"{name}={value!s:.{_OPENING}}"

@@ -19,6 +19,9 @@ from bayes_stream.instructions import (
 # of a script that does not show where words end.
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
 SPARE = bytes(VECTOR)  # follows the texts that kernels are given, which they read by the vector
+# Stored words were cut by this revision. Any change to them needs a new one, and a migration.
+REVISION = 1
+
 _SPACE = ord(" ")
 _ALL_BITS = ~np.uint64(0)
 _ROLE_BY_CATEGORY = {

@@ -30,6 +30,7 @@ def prediction(classifies: bool, hypotheses: bool, attempts: bool) -> Schema:
     fields: dict[str, Any] = {"id": _TEXT, "time": _WHEN, "key": "string", "sequence": "long"}
     if classifies:
         fields |= {"prediction": _TEXT, "confidence": _NUMBER, "probabilities": _CHANCES}
+        fields |= {"novelty": _NUMBER}
     else:
         fields |= {"mean": _NUMBER, "stddev": _NUMBER}
     fields |= {"label": _TEXT if classifies else _NUMBER, "learned": "long"}
@@ -122,5 +123,5 @@ REPORT = _record(
 ENTRY = _record(
     "CheckpointEntry",
     {"key": "string", "kind": "string", "stamp": "long", "clock": _WHOLE, "due": _WHOLE}
-    | {"checksum": "long", "data": "bytes"},
+    | {"records": "long", "version": "long", "checksum": "long", "data": "bytes"},
 )

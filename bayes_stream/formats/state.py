@@ -1,21 +1,39 @@
 """State as bytes: plain values and NumPy arrays in MessagePack, compressed and checksummed."""
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 import zstandard
 from msgspec import DecodeError, msgpack
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"BYST"
 _LARGE = 8 << 20
 _SIZE_BYTES = 8
 _ARRAY = 1  # the MessagePack extension type
+_Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 
 
 class StateError(ValueError):
     """Stored state cannot be used."""
+
+
+def named(arrays: Any) -> dict[str, Any]:
+    """A kernel's named tuple of arrays by name, and so the fields of any `tally` in it."""
+    plain = arrays._asdict()
+    if (tally := plain.get("tally")) is not None:
+        plain["tally"] = dict(zip(tally.dtype.names, tally[0].tolist()))
+    return plain
+
+
+def from_named(kind: type[_Arrays], plain: Mapping[str, Any], tally: Any = None) -> _Arrays:
+    """A copy of what `named` was given. A field that the stored tally lacks starts at zero."""
+    arrays = {name: value.copy() for name, value in plain.items()}
+    if tally:
+        arrays["tally"] = np.array([tuple(plain["tally"].get(n, 0) for n in tally.names)], tally)
+    return kind(**arrays)
 
 
 def _parts(state: Any) -> list[Any]:
@@ -59,10 +77,15 @@ def dump(state: Any) -> bytes:
     return b"".join([_MAGIC, bytes([VERSION]), *map(frame.compress, parts), frame.flush()])
 
 
-def load(data: bytes) -> Any:
+def version_of(data: bytes) -> int:
     if len(data) <= len(_MAGIC) or not data.startswith(_MAGIC):
         raise StateError("these bytes are not bayes-stream state")
-    check_version(data[len(_MAGIC)], "this state")
+    return data[len(_MAGIC)]
+
+
+def load(data: bytes) -> Any:
+    """As it was stored. `migrations` brings an earlier format up to date."""
+    check_version(version_of(data), "this state")
     try:
         return _unpack(zstandard.decompress(memoryview(data)[len(_MAGIC) + 1 :]))
     except (zstandard.ZstdError, DecodeError) as error:

@@ -155,7 +155,8 @@ def infer_layout(
         return Layout(**parts)  # type: ignore[arg-type]
     unused = () if given.features else sample.about_labels(parts)
     usable = [n for n in others if not sample.is_nested(n) and comparable(n) not in unused]
-    features = given.features or usable
+    read = model.fields_read
+    features = given.features or [name for name in usable if read is None or name in read]
     if not features and model.needs_features:
         if not over_time:
             raise SettingsError(f"there is nothing to learn from; the fields are {sample.listed}")

@@ -13,7 +13,7 @@ from bayes_stream.formats.state import StateError
 from bayes_stream.job.settings import Job, job_from, merged, model_from
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.intake.layout import Layout, with_types
-from bayes_stream.learner.shards.origins import carried_over, require_same
+from bayes_stream.learner.shards.origins import carried_over, require_same, require_same_model
 from bayes_stream.learner.shards.shard import Recipe
 from bayes_stream.models.base import Model, load_model
 from bayes_stream.models.descriptions import build
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
     def first_entries(self, layout: Layout | None) -> list[Entry]:
         """The state that a new job starts from."""
         if self.start:
-            return carried_over(self.start, self.recipe())
+            return carried_over(self.start, self.recipe(), bool((layout or self.job.fields).key))
         seed = self.recipe(layout).seed
         return [Entry("", "seed", seed)] if seed else []
 
@@ -54,23 +54,28 @@ def make_plan(
     if settings:  # the folder's own state comes before any other
         earlier = settings["model"]
         if stored.get("layout"):
-            require_same(stored["fields"], msgspec.to_builtins(job.fields), where)
-        require_same(settings["policy"], msgspec.to_builtins(job.stream), where)
+            require_same({"fields": stored["fields"]}, {"fields": job.fields}, where)
+        require_same({"policy": settings["policy"]}, {"policy": job.stream}, where)
     elif start_from and storage.is_file(start_from):
         trained = load_model(storage.read(start_from) or b"", job.allow_imports)
-        if model:
-            require_same(
-                _comparable(trained.description()), _comparable(model.description()), start_from
-            )
-        return Plan(job, trained, None)
+        model = _continued(trained.description(), model, job, start_from)
+        model.restore(trained.export())
+        return Plan(job, model, None)
     elif start_from:
         start = Saved(start_from).required()
         earlier, where = start.settings["model"], start_from
     else:
         return Plan(job, model or model_from({}), None)
-    if model:
-        require_same(_comparable(earlier), _comparable(model.description()), where)
-    return Plan(job, build(earlier, job.allow_imports or model is not None), start)
+    return Plan(job, _continued(earlier, model, job, where), start)
+
+
+def _continued(earlier: Mapping[str, Any], asked: Model | None, job: Job, where: str) -> Model:
+    """The earlier model, with any change that was asked for and that its state can bear."""
+    if asked is None:
+        return build(earlier, job.allow_imports)
+    require_same_model(_comparable(earlier), _comparable(asked.description()), where)
+    changes = {name: job.model[name] for name in asked.adjustable if name in job.model}
+    return build({**earlier, "settings": earlier["settings"] | changes}, allow_imports=True)
 
 
 def offsets_learnt(start: Saved | None, topics: Sequence[Topic]) -> dict[str, dict[str, int]]:

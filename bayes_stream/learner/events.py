@@ -68,6 +68,11 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
             require(value is None or 0 <= value < 1e12, name, value, "zero or more")
         require(0 < self.drift_delta < 1, "drift_delta", self.drift_delta, "between 0 and 1")
 
+    @property
+    def most_kept(self) -> int:
+        """Of the records that a key has learnt."""
+        return min(self.max_remembered, self.max_remembered_bytes // size_of(""))
+
 
 def micros(seconds: float | None) -> int:
     return FOREVER if seconds is None else round(seconds * 1e6)

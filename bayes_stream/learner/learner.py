@@ -7,8 +7,10 @@ from itertools import compress, groupby
 from operator import attrgetter
 from typing import Any
 
+import msgspec
 import numpy as np
 
+from bayes_stream.compiled import quietly
 from bayes_stream.formats import state
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reading.values import from_micros
@@ -23,8 +25,8 @@ from bayes_stream.learner.events import (
     Policy,
 )
 from bayes_stream.learner.intake.classes import Classes
-from bayes_stream.learner.intake.joining import Joiner, Steps
-from bayes_stream.learner.intake.ordering import Orderer
+from bayes_stream.learner.intake.joining import Joiner, JoinState, Steps
+from bayes_stream.learner.intake.ordering import Orderer, OrderState
 from bayes_stream.learner.output import (
     Output,
     Rejects,
@@ -34,7 +36,7 @@ from bayes_stream.learner.output import (
     record_columns,
 )
 from bayes_stream.learner.overlap import overlapped
-from bayes_stream.learner.quality.alarms import Alarms
+from bayes_stream.learner.quality.alarms import Alarms, AlarmState
 from bayes_stream.learner.quality.scoring import ClassScores, NumberScores
 from bayes_stream.models.base import Forecasts, Model
 from bayes_stream.models.naive_bayes.classifier import NaiveBayes
@@ -43,6 +45,19 @@ _OVERHEAD = 16_000  # bytes of a learner's Python objects
 _NOWHERE = Output()  # so that a learner holds no output between calls
 _WORTH_A_THREAD = 3000  # events
 _COUNTED_LAST = "records", "labels", "learned"
+
+
+class Snapshot(msgspec.Struct):
+    """All of a key's state."""
+
+    model: dict[str, Any]
+    counters: dict[str, int]
+    rejects: dict[str, int]
+    clock: int | None
+    scores: dict[str, Any]
+    order: OrderState
+    join: JoinState
+    alarms: AlarmState
 
 
 @dataclass
@@ -83,7 +98,7 @@ class Learner:
         self._joiner = Joiner(
             policy, self.classes, model.can_unlearn, self.counters, self._rejects.add
         )
-        self.alarms = Alarms(policy.drift_delta, self.classes)
+        self.alarms = Alarms(policy, self.classes)
         self.clock: int | None = None  # the latest event time
         self._out = _NOWHERE
         self._unreported = False
@@ -95,6 +110,11 @@ class Learner:
     @property
     def is_used(self) -> bool:
         return bool(self.counters["events"] or self._unreported)
+
+    @property
+    def remembered(self) -> int:
+        """How many of the records that it has learnt it still has."""
+        return len(self._joiner.learnt)
 
     @property
     def nbytes(self) -> int:
@@ -164,6 +184,7 @@ class Learner:
             self._joiner.forget_class(column)
             self.counters["learned"] -= self.scores.forget_class(column)
 
+    @quietly
     def _advance(self, events: list[Event]) -> None:
         compiled = isinstance(self.model, NaiveBayes)
         each: Any = overlapped if compiled and len(events) >= _WORTH_A_THREAD else map
@@ -217,7 +238,7 @@ class Learner:
 
     def _score(self, steps: Steps, forecasts: Forecasts) -> None:
         labels = np.fromiter(steps.labels, float)
-        verdicts = self.scores.verdicts(forecasts.values, labels, steps.weights)
+        verdicts = self.scores.verdicts(forecasts, labels, steps.weights)
         for index, held in compress(enumerate(steps.held), steps.held):
             if held and steps.predicted[index]:
                 forecast = forecasts.values[index]
@@ -277,28 +298,28 @@ class Learner:
         return report | self.scores.report([] if brief else self.names) | self.alarms.report()
 
     def to_bytes(self) -> bytes:
-        counts = self.counters, self._rejects.counts
-        return state.dump(
-            {
-                "model": self.model.export(),
-                "counts": [dict(sorted((+counter).items())) for counter in counts],
-                "clock": self.clock,
-                "parts": [part.export() for part in self._parts],
-            }
+        snapshot = Snapshot(
+            model=self.model.export(),
+            counters=dict(sorted((+self.counters).items())),
+            rejects=dict(sorted(self._rejects.counts.items())),
+            clock=self.clock,
+            scores=self.scores.export(),
+            order=self._orderer.export(),
+            join=self._joiner.export(),
+            alarms=self.alarms.export(),
         )
-
-    @property
-    def _parts(self) -> tuple[Any, ...]:
-        return self.scores, self._orderer, self._joiner, self.alarms
+        return state.dump(snapshot)
 
     @classmethod
     def from_bytes(cls, key: str, prototype: Model, policy: Policy, data: bytes) -> "Learner":
-        stored, model = state.load(data), prototype.fresh()
-        model.restore(stored["model"])
+        stored, model = msgspec.convert(state.load(data), Snapshot), prototype.fresh()
+        model.restore(stored.model)
         learner = cls(key, model, policy)
-        for counter, counts in zip((learner.counters, learner._rejects.counts), stored["counts"]):
-            counter.update(counts)
-        learner.clock = stored["clock"]
-        for part, exported in zip(learner._parts, stored["parts"], strict=True):
-            part.restore(exported)
+        learner.counters.update(stored.counters)
+        learner._rejects.counts.update(stored.rejects)
+        learner.clock = stored.clock
+        learner.scores.restore(stored.scores)
+        learner._orderer.restore(stored.order)
+        learner._joiner.restore(stored.join)
+        learner.alarms.restore(stored.alarms)
         return learner

@@ -7,12 +7,20 @@ from typing import Any
 
 import numpy as np
 
+from bayes_stream.compiled import Array
 from bayes_stream.formats import schemas
-from bayes_stream.formats.predictions import NO_TIME, Column, Predictions, first_names, likeliest
+from bayes_stream.formats.predictions import (
+    NO_TIME,
+    Chances,
+    Column,
+    Predictions,
+    first_names,
+    likeliest,
+)
 from bayes_stream.formats.reading.records import as_text
 from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import Event, full_place
-from bayes_stream.models.base import Forecasts, Model
+from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts, Model
 from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
 TOP = 10  # classes in a prediction, by default
@@ -85,16 +93,26 @@ def record_columns(key: str, events: list[Event]) -> dict[str, Column]:
     return {"id": [event.id for event in events], "time": times, "key": [key] * len(events)}
 
 
+def _classes_listed(model: Model, names: list[str], values: Array, top: int) -> Chances:
+    names = names[: values.shape[1]]
+    if model.knows_novelty and (lone := (values != ABSENT).sum(axis=1) == 1).any():
+        values = np.column_stack([values, np.where(lone, 1 - values.max(axis=1), ABSENT)])
+        names = [*names, ANY_OTHER]
+    return likeliest(names, values, top)
+
+
 def forecast_columns(
     model: Model, names: list[str], forecasts: Forecasts, rows: Any, top: int
 ) -> dict[str, Column]:
     """The fields of a prediction that come from the model, for some rows of its forecasts."""
     columns: dict[str, Column] = {}
     if model.classifies:
-        chances = likeliest(names[: forecasts.values.shape[1]], forecasts.values[rows], top)
+        chances = _classes_listed(model, names, forecasts.values[rows], top)
         columns["prediction"] = first_names(chances)
         columns["confidence"] = chances.values[:, 0].copy()
         columns["probabilities"] = chances
+        novelty = np.nan if forecasts.novelty is None else forecasts.novelty[rows]
+        columns["novelty"] = np.where(chances.indices[:, 0] < 0, np.nan, novelty)
     else:
         mean, stddev = forecasts.values[rows, MEAN], forecasts.values[rows, STDDEV]
         # A model that knows nothing says zero, give or take infinity.

@@ -1,17 +1,19 @@
 """What every model offers to the stream, and models as bytes."""
 
 import abc
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from bayes_stream import migrations
 from bayes_stream.compiled import Array
 from bayes_stream.formats import state
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import Described, build
 
 ABSENT = -1.0  # in a forecast, the probability of a class that the model does not know
+ANY_OTHER = ""  # the name under which the doubt about a lone class is listed
 
 
 class Forecasts(NamedTuple):
@@ -20,12 +22,14 @@ class Forecasts(NamedTuple):
     values: Array  # a row of probabilities by class, or of a mean, a stddev and a log density
     unseen: Array | None = None  # the share of the record's words that were new
     posteriors: Array | None = None  # a row of probabilities by hypothesis
+    novelty: Array | None = None  # the chance that it is of no class seen so far
 
 
 class Model(Described, abc.ABC):
     """A model that can run per key in a job: it works in blocks and its state is plain data."""
 
     classes_: list[Any]  # of a model that classifies: the columns of its forecasts
+    knows_novelty = False  # whether its forecasts have that
 
     @abc.abstractmethod
     def step_many(
@@ -87,8 +91,16 @@ class Model(Described, abc.ABC):
         return True
 
     @property
+    def fields_read(self) -> Collection[str] | None:
+        """The only fields of a record that it looks at, or None if it may look at any."""
+        return None
+
+    @property
     def can_unlearn(self) -> bool:
         return False
+
+    def forget_records(self) -> None:
+        """Let go of any single records that it keeps, but not of what it learnt from them."""
 
     def fresh(self) -> Self:
         """A model with the same settings that has learnt nothing."""
@@ -110,7 +122,7 @@ def _revive(kind: type[Model], settings: dict[str, Any], learnt: dict[str, Any])
 
 def load_model(data: bytes, allow_imports: bool = False) -> Model:
     """The model that `to_bytes` stored. One that names a function needs `allow_imports`."""
-    stored = state.load(data)
+    stored = migrations.model_bytes(state.load(data), state.version_of(data))
     model: Model = build(stored["model"], allow_imports)
     model.restore(stored["learnt"])
     return model

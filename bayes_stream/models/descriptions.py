@@ -15,6 +15,8 @@ from bayes_stream.formats import state
 class Described:
     """An object whose settings are the arguments of its constructor, kept under their names."""
 
+    adjustable: tuple[str, ...] = ()  # the settings that may change under stored state
+
     def settings(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in _parameters(type(self).__init__)}
 
@@ -25,8 +27,10 @@ class Described:
 
 
 @cache
-def _parameters(constructor: Any) -> list[str]:
-    return list(inspect.signature(constructor).parameters)[1:]
+def _parameters(constructor: Any) -> dict[str, Any]:
+    """Each one's default."""
+    _, *parameters = inspect.signature(constructor).parameters.values()
+    return {parameter.name: parameter.default for parameter in parameters}
 
 
 def _describe(value: Any) -> Any:
@@ -74,8 +78,26 @@ def build(described: Any, allow_imports: bool = False) -> Any:
             f"this model would import and run {settings['function']!r}. If you trust it, allow that"
             " with allow_imports=True, or --allow-imports on the command line."
         )
+    return _kind(name)(**{name: build(value, allow_imports) for name, value in settings.items()})
+
+
+def _kind(name: str) -> type[Described]:
     module = bayes_stream if name in bayes_stream.__all__ else bayes_stream.hypotheses
     kind = getattr(module, name, None)
     if not (isinstance(kind, type) and issubclass(kind, Described)):
         raise state.StateError(f"{name!r} is not a kind of model")
-    return kind(**{name: build(value, allow_imports) for name, value in settings.items()})
+    return kind
+
+
+def binding(described: Any) -> Any:
+    """The settings that stored state depends on, with the default for any that it predates."""
+    if isinstance(described, list):
+        return list(map(binding, described))
+    if not isinstance(described, dict):
+        return described
+    if "kind" not in described:
+        return {name: binding(value) for name, value in described.items()}
+    kind, given = _kind(described["kind"]), described["settings"]
+    defaults = {n: _describe(v) for n, v in _parameters(kind.__init__).items() if n not in given}
+    settings = {n: binding(v) for n, v in (defaults | given).items() if n not in kind.adjustable}
+    return described | {"settings": settings}

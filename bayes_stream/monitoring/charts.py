@@ -137,7 +137,7 @@ def calibration(axes: Any, bins: Array) -> None:
 
 
 def curve(axes: Any, learner: Learner, field: str) -> None:
-    xs, ys = np.array([(x[field], y) for x, y in learner.alarms.recent]).T
+    xs, ys = np.array([(x, y) for _, x, y in learner.alarms.points]).T
     grid = np.linspace(xs.min(), xs.max(), 200).tolist()
     forecasts = learner.model.step_many([{field: x} for x in grid], [None] * 200, [0.0] * 200)
     mean, stddev = forecasts.values[:, 0], forecasts.values[:, 1]

@@ -20,13 +20,6 @@ _MOST_DRIFT = 50
 _WIDE = 10.5, 3.0
 
 
-def _only_number(records: list[Any]) -> str | None:
-    """The field, if each record is one number under the same name."""
-    shapes = {(*x, *map(type, x.values())) if isinstance(x, dict) else () for x in records}
-    shape = shapes.pop() if len(shapes) == 1 else ()
-    return str(shape[0]) if shape[1:] == (float,) else None
-
-
 def _charts(
     learner: Learner, history: list[Report]
 ) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:
@@ -43,8 +36,8 @@ def _charts(
             yield "When each class was seen", charts.class_activity, size, (history, names)
     elif last["mean_absolute_error"] is not None:
         yield "Error", charts.error, _WIDE, (history,)
-        if field := _only_number([x for x, _ in learner.alarms.recent]):
-            yield "Fitted curve", charts.curve, _WIDE, (learner, field)
+        if len(fields := {field for field, _, _ in learner.alarms.points}) == 1:
+            yield "Fitted curve", charts.curve, _WIDE, (learner, *fields)
     if last["posterior"]:
         yield "Hypotheses", charts.posterior, _WIDE, (history,)
 

@@ -145,3 +145,11 @@ def test_predict_reads_numbers_as_the_job_was_told_to(tmp_path):
     (query := tmp_path / "query.csv").write_text("id;price\na;1.250\n")
     answers = jobs.cli("predict", tmp_path / "out", query, "--say", "1.250").stdout.splitlines()
     assert [json.loads(answer)["prediction"] for answer in answers] == ["high", "high"]
+
+
+def test_the_summary_says_when_the_input_is_sorted(tmp_path):
+    events = streams.events(400)
+    for name, stream in ("mixed", events), ("sorted", sorted(events, key=lambda e: e["label"])):
+        source, out = jobs.write(tmp_path / f"{name}.jsonl", stream), tmp_path / name
+        for said in jobs.cli("run", source, "--out", out), jobs.cli("show", out):
+            assert ("The input is sorted" in said.stdout) == (name == "sorted")

@@ -38,6 +38,7 @@ def test_fastavro_reads_what_our_encoder_writes(rows, top):
         "probabilities": chances,
     }
     columns |= {"prediction": first_names(chances), "confidence": chances.values[:, 0].copy()}
+    columns["novelty"] = chances.values[:, -1].copy()
     predictions = Predictions.joined([Predictions(columns)] * 2)
     found = read_back(predictions)
     assert found == list(predictions.rows())

@@ -33,6 +33,12 @@ ALL = PLAIN | {
     "auto": (bs.AutoNB(), TEXTS),
     "auto table": (bs.AutoNB(), (RECORDS, LABELS)),
     "auto capped": (bs.AutoNB(max_words=200, half_life=4), TEXTS),
+    "auto sorted": (bs.AutoNB(sample_size=40), streams.in_class_order(*TEXTS)),
+    "auto sorted table": (
+        bs.AutoNB(max_words=100, half_life=6),
+        streams.in_class_order(RECORDS, LABELS, runs_of=30),
+    ),
+    "auto series": (bs.AutoNB(time_series=True), (RECORDS, LABELS)),
     "capped": (bs.BernoulliNB(max_words=60), TEXTS),
     "fading": (bs.MixedNB(half_life=3), (RECORDS, LABELS)),
     "keywords": (bs.MultinomialNB(keywords=20), TEXTS),

@@ -243,3 +243,4 @@ if __name__ == "__main__":
     write_savepoint("auto", bs.AutoNB(), 500)
     shutil.rmtree(ROOT / "scratch")
     shutil.make_archive(str(Path(__file__).with_name("format_1")), "xztar", ROOT)
+    shutil.rmtree(ROOT)

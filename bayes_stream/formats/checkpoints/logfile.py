@@ -8,7 +8,7 @@ import fastavro
 import msgspec
 
 from bayes_stream.formats import avro, schemas
-from bayes_stream.formats.state import StateError
+from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.formats.storage import Part
 
 _SETTINGS_KEY = "bayes_stream.settings"
@@ -17,7 +17,7 @@ _UP_TO_DATA = fastavro.parse_schema(
 )
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
+class Entry(msgspec.Struct, gc=False):
     """A key's state is its last `snapshot`, if any, with the `events` since then replayed.
 
     Of an `expired` key only its next sequence number is left, and of a `dropped` one nothing.
@@ -30,10 +30,13 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     stamp: int = 0  # random; names the state after this entry
     clock: int | None = None  # the key's latest event time
     due: int | None = None  # the earliest time among its events that wait for their turn
+    records: int = 0  # how many its data holds, apart from a snapshot's waiting ones
+    version: int = VERSION  # the format of its data
 
     def checksum(self) -> int:
-        rest = msgspec.msgpack.encode((self.key, self.kind, self.stamp, self.clock, self.due))
-        return zlib.crc32(self.data, zlib.crc32(rest))
+        rest: list[Any] = [self.key, self.kind, self.stamp, self.clock, self.due]
+        rest += [self.records, self.version] if self.version > 1 else []
+        return zlib.crc32(self.data, zlib.crc32(msgspec.msgpack.encode(rest)))
 
 
 def header(settings: Any) -> bytes:
@@ -73,7 +76,7 @@ def read(file: IO[bytes], name: str) -> tuple[Any, Iterator[Entry]]:
 def _entries(reader: Any, name: str) -> Iterator[Entry]:
     try:
         for row in reader:
-            checksum, entry = row.pop("checksum"), Entry(**row)
+            checksum, entry = row.pop("checksum"), Entry(**{"version": 1} | row)
             if entry.checksum() != checksum:
                 raise ValueError(f"wrong checksum for key {entry.key!r:.80}")
             yield entry

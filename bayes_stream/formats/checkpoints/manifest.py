@@ -21,6 +21,7 @@ class Manifest(msgspec.Struct):
     positions: dict[str, Any] = {}
     totals: dict[str, float] = {}
     to_publish: dict[str, str] = {}  # staged files and their names to be, within the job's folder
+    format: int = state.VERSION  # of the log
 
 
 class _Envelope(msgspec.Struct):
@@ -38,7 +39,8 @@ def read(folder: str) -> Manifest | None:
         envelope = msgspec.json.decode(data, type=_Envelope)
         if zlib.crc32(envelope.manifest) != envelope.checksum:
             raise damaged(path, "wrong checksum")
-        return msgspec.json.decode(envelope.manifest, type=Manifest)
+        stored = {"format": envelope.format} | msgspec.json.decode(envelope.manifest)
+        return msgspec.convert(stored, Manifest)
     except (msgspec.DecodeError, UnicodeError, KeyError, TypeError) as error:
         raise damaged(path, error) from error
 

@@ -15,7 +15,7 @@ from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import Saved
-from bayes_stream.formats.state import StateError
+from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder
 from bayes_stream.job.local.slices import Slice, Slicer
@@ -92,6 +92,10 @@ class LocalJob:
     def _load(self) -> None:
         """Reading the whole checkpoint now shows any damage before anything is added to it."""
         shard = Shard(entries_in(Saved(str(self._folder.checkpoint))) if self._resuming else ())
+        if self._base.format < VERSION:
+            shard = Shard(map(self._recipe.up_to_date, shard.entries()))
+            self._folder.commit(self._manifest(format=VERSION), shard.entries(), whole=True)
+            self._base = self._folder.manifest
         self._clock, self._due = shard.clock, shard.due
         self.progress = Progress(all_time=self._base.totals, keys=len(shard.logs))
         self._keys_at_start = set(shard.logs)
@@ -115,8 +119,9 @@ class LocalJob:
                     self._set_layout(piece.layout)
                 quiet = 0 if piece.records else time.monotonic() - busy_at
                 release = self._release(piece.last, follow, quiet)
-                if piece.records or release is not None:
-                    self._commit(piece, Block(piece.batches, release, _snapshot_at(piece)))
+                if piece.records or release is not None or (piece.last and self.progress.read):
+                    block = Block(piece.batches, release, _snapshot_at(piece), ending=piece.last)
+                    self._commit(piece, block)
                     busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
                 elif piece.last:

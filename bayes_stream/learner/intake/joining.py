@@ -36,6 +36,12 @@ class Held(msgspec.Struct, array_like=True, gc=False):
     forecast: bytes = b""  # while it waits for its label
 
 
+class JoinState(msgspec.Struct):
+    clock: int | None
+    texts_ahead: int
+    held: Array  # MessagePack, which is quicker to read when its types are known
+
+
 class Step(msgspec.Struct, gc=False):
     event: Event
     label: float = NO_LABEL
@@ -277,26 +283,27 @@ class Joiner:
             self.learnt.take(id)
 
     @property
-    def _memories(self) -> tuple[Memory, ...]:
-        return self.records, self.labels, self.learnt
+    def _memories(self) -> dict[str, Memory]:
+        return {"records": self.records, "labels": self.labels, "learnt": self.learnt}
 
     @property
     def nbytes(self) -> int:
-        return sum(memory.size for memory in self._memories)
+        return self.records.size + self.labels.size + self.learnt.size
 
-    def export(self) -> list[Any]:
-        held = msgspec.msgpack.encode([list(memory.values()) for memory in self._memories])
-        return [self.clock, self._texts_ahead, np.frombuffer(held, np.uint8)]
+    def export(self) -> JoinState:
+        held = {name: list(memory.values()) for name, memory in self._memories.items()}
+        encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
+        return JoinState(self.clock, self._texts_ahead, encoded)
 
-    def restore(self, state: list[Any]) -> None:
-        self.clock, self._texts_ahead, stored = state
-        for memory, items in zip(self._memories, _decode_memories(stored)):
-            memory.update((held.event.id or "", held) for held in items)
-            memory.size = sum(held.size for held in items)
+    def restore(self, state: JoinState) -> None:
+        self.clock, self._texts_ahead = state.clock, state.texts_ahead
+        for name, items in _decode_memories(state.held.data).items():
+            self._memories[name].update((held.event.id or "", held) for held in items)
+            self._memories[name].size = sum(held.size for held in items)
 
 
 def _weight(label: Event, record: Event) -> float:
     return record.weight if label.weight == 1 else label.weight
 
 
-_decode_memories = msgspec.msgpack.Decoder(list[list[Held]]).decode
+_decode_memories = msgspec.msgpack.Decoder(dict[str, list[Held]]).decode

@@ -2,11 +2,18 @@
 
 import heapq
 from collections import Counter
-from typing import Any
 
 import msgspec
 
 from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros, size_of
+
+
+class OrderState(msgspec.Struct):
+    held: list[tuple[int, int, Event]]  # each after its time and its number on arrival
+    newest: int
+    released: int
+    arrivals: int
+    size: int
 
 
 class Orderer:
@@ -59,9 +66,10 @@ class Orderer:
             ready.append(event)
         return ready
 
-    def export(self) -> list[Any]:
-        return [sorted(self._heap), self._newest, self._released, self._arrivals, self.nbytes]
+    def export(self) -> OrderState:
+        times = self._newest, self._released
+        return OrderState(sorted(self._heap), *times, self._arrivals, self.nbytes)
 
-    def restore(self, state: list[Any]) -> None:
-        heap, self._newest, self._released, self._arrivals, self.nbytes = state
-        self._heap = msgspec.convert(heap, list[tuple[int, int, Event]])
+    def restore(self, state: OrderState) -> None:
+        self._heap, self._newest, self._released = state.held, state.newest, state.released
+        self._arrivals, self.nbytes = state.arrivals, state.size

@@ -262,7 +262,9 @@ class Parser:
                 kind = layout.types.get(name, "text" if found == roles["text"] else "any")
                 convert = _to_seconds if found == roles["time"] else _CONVERTERS[kind]
                 features.append((name if type(name) is str else str(name), found, convert))
-        if layout.features is not None:
+        if (read := self._model.fields_read) is not None:
+            features = [feature for feature in features if feature[0] in read]
+        if layout.features is not None or read is not None:
             roles["text"] = None
         if self._learning and layout.label and roles["label"] is None:
             self._doubt_label(names, roles["id"] is not None)

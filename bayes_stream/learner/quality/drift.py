@@ -3,16 +3,16 @@
 import heapq
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
 # The core of `river.drift.ADWIN`. That module takes over a second to import.
 from river._river_rust.drift import AdaptiveWindowing
 
 from bayes_stream.compiled import Array, padded
-from bayes_stream.features.bag import tokenize
 
 _MOST_MOVED = 10
 
@@ -26,12 +26,12 @@ class Change(NamedTuple):
     classes: dict[int, float]  # those that moved most, by column
 
 
-def _most_moved(moves: dict[Any, float]) -> dict[Any, float]:
+def most_moved(moves: dict[Any, float]) -> dict[Any, float]:
     ranked = heapq.nsmallest(_MOST_MOVED, moves.items(), lambda item: (-abs(item[1]), item[0]))
     return {name: move for name, move in ranked if move}
 
 
-def _share_moves(before: Counter[Any], old: int, after: Counter[Any], new: int) -> dict[Any, float]:
+def share_moves(before: Counter[Any], old: int, after: Counter[Any], new: int) -> dict[Any, float]:
     return {name: after[name] / new - before[name] / old for name in before.keys() | after.keys()}
 
 
@@ -72,16 +72,22 @@ class ErrorWatch:
         sharpness = (after - before) ** 2 * old * (count - old)
         cut = int(sharpness[4:-4].argmax()) + 5
         earlier, later = Counter(self._misses[:cut]), Counter(self._misses[cut:])
-        moves = _share_moves(earlier, cut, later, count - cut)
+        moves = share_moves(earlier, cut, later, count - cut)
         moves.pop(-1, None)
         was, now = float(before[cut - 1]), float(after[cut - 1])
-        return Change(index, "errors", now > was, was, now, _most_moved(moves))
+        return Change(index, "errors", now > was, was, now, most_moved(moves))
 
     def export(self) -> Array:
         return np.array(self._misses, np.int16)
 
     def restore(self, misses: Array) -> None:
         self._rebuild(misses.tolist())
+
+
+class ShiftState(msgspec.Struct):
+    window: Array
+    windows: int
+    usual: Array
 
 
 class ShiftWatch:
@@ -138,46 +144,11 @@ class ShiftWatch:
             if move / least > 1 and abs(move) > self._SIGMAS * noise:
                 found.append((signal, was[column], now[column]))
         for signal, before, after in found:
-            classes = _most_moved(dict(enumerate(moves.tolist())))
+            classes = most_moved(dict(enumerate(moves.tolist())))
             yield Change(index, signal, True, float(before), float(after), classes)
 
-    def export(self) -> list[Any]:
-        return [self._window, self._windows, self._usual]
+    def export(self) -> ShiftState:
+        return ShiftState(self._window, self._windows, self._usual)
 
-    def restore(self, state: list[Any]) -> None:
-        self._window, self._windows, self._usual = state
-
-
-RECENT_RECORDS = 600  # kept to say which words moved
-_OPENING = 300  # characters of each
-
-
-def opening(x: Any) -> Any:
-    if type(x) is str:
-        return x[:_OPENING]
-    if type(x) is list:
-        return list(map(opening, x))
-    return {name: opening(value) for name, value in x.items()} if type(x) is dict else x
-
-
-def _words(x: Any) -> Iterator[str]:
-    if isinstance(x, str):
-        yield from tokenize(x[:_OPENING])
-        return
-    for name, value in x.items():
-        if isinstance(value, str) and value[:_OPENING].count(" ") > 3:
-            yield from _words(value)
-        elif not isinstance(value, float):
-            yield f"{name}={opening(value)}"
-
-
-def moved_words(records: Sequence[Any]) -> dict[str, float]:
-    """The change in the share of records with each word, from the first third to the last sixth."""
-    before, after = records[: len(records) // 3], records[len(records) - len(records) // 6 :]
-    if not after:
-        return {}
-    earlier, later = (Counter(word for x in xs for word in _words(x)) for xs in (before, after))
-    moves = _share_moves(earlier, len(before), later, len(after))
-    # Ranked against their noise, or the commonest words would always lead.
-    noise = {word: (earlier[word] + later[word] + 5) ** 0.5 for word in moves}
-    return {word: moves[word] for word in _most_moved({w: moves[w] / noise[w] for w in moves})}
+    def restore(self, state: ShiftState) -> None:
+        self._window, self._windows, self._usual = state.window, state.windows, state.usual

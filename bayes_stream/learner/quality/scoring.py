@@ -11,13 +11,15 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.models.base import ABSENT, Forecasts
+from bayes_stream.models.elementary import sum_of
 from bayes_stream.models.regression.numeric import LOG_DENSITY, MEAN, STDDEV
 
-TRUTH, CHANCE, PREDICTED, CONFIDENCE, MAJORITY, PREVIOUS = range(6)
+TRUTH, CHANCE, NOVELTY, PREDICTED, CONFIDENCE, MAJORITY, PREVIOUS = range(7)
 RECENT = 1000  # "recent" figures fade by a factor of e over this many labels or predictions
 CALIBRATION_BINS = 15
 _FADING = (1.0, 1 - 1 / RECENT)
-_LEAST_CHANCE = 1e-15  # for the log loss, or one new class would make it infinite
+_LEAST_CHANCE = 1e-15  # keeps the log loss finite
 _SCORED, _RIGHT, _MAJORITY_RIGHT, _PREVIOUS_RIGHT, _LOSS, _ANSWERED, _SURENESS, _UNSEEN = range(8)
 _LABELS, _GUESSES, _HITS, _ALL_GUESSES = range(4)  # by class
 _NONE = 1e-3  # a count that has faded to this is no basis for a ratio
@@ -28,7 +30,11 @@ _SPANS = ("", "recent_")
 def _read_posteriors(
     posteriors: Array, labels: Array, weights: Array, counts: Array, leaders: Array, verdicts: Array
 ) -> None:
-    """`leaders` holds the commonest class and the last one: the two baselines' predictions."""
+    """`leaders` holds the commonest class and the last one: the two baselines' predictions.
+
+    A model that gives no chance of a new class is taken to give it one part in its labels plus one.
+    """
+    learnt = sum_of(counts)
     for step in range(len(labels)):
         verdict, best, confidence = verdicts[step], -1, -1.0
         for column in range(posteriors.shape[1]):
@@ -36,9 +42,12 @@ def _read_posteriors(
                 best, confidence = column, posteriors[step, column]
         verdict[TRUTH], verdict[PREDICTED], verdict[CONFIDENCE] = labels[step], best, confidence
         verdict[MAJORITY], verdict[PREVIOUS], verdict[CHANCE] = leaders[0], leaders[1], 0.0
+        verdict[NOVELTY] = verdict[NOVELTY] if verdict[NOVELTY] >= 0 else 1 / (learnt + 1)
+        learnt += np.sign(weights[step])
         if weights[step] > 0:
-            label = int(labels[step])
-            verdict[CHANCE], leaders[1] = posteriors[step, label], label
+            label = leaders[1] = int(labels[step])
+            chance = posteriors[step, label]
+            verdict[CHANCE] = verdict[NOVELTY] if chance == ABSENT else chance
             counts[label] += 1
             if leaders[0] < 0 or counts[label] > counts[leaders[0]]:
                 leaders[0] = label
@@ -106,25 +115,29 @@ class ClassScores:
         self._counts, self._leaders = np.zeros(0), np.full(2, -1)
         self._confusion: Counter[int] = Counter()
 
-    def verdicts(self, posteriors: Array, labels: Array, weights: Array) -> Array:
-        classes = posteriors.shape[1]
+    def verdicts(self, forecasts: Forecasts, labels: Array, weights: Array) -> Array:
+        posteriors, classes = forecasts.values, forecasts.values.shape[1]
         if (labels >= classes).any():  # kernels do not check their bounds
             raise RuntimeError("a label was given a class that the model does not have")
         if classes > len(self._counts):
             self._counts = padded(self._counts, classes)
             self._by_class = padded(self._by_class, 2, 4, classes)
-        verdicts = np.empty((len(labels), 6))
+        verdicts = np.empty((len(labels), 7))
+        verdicts[:, NOVELTY] = ABSENT if forecasts.novelty is None else forecasts.novelty
         _read_posteriors(posteriors, labels, weights, self._counts, self._leaders, verdicts)
         return verdicts
 
     def keep(self, verdict: Array, posterior: Array, width: int) -> bytes:
         """What scoring a prediction will need when its label comes."""
-        return verdict[PREDICTED:].tobytes() + posterior[:width].astype("<f4").tobytes()
+        chances = np.empty(width + 1, "<f4")
+        chances[:width], chances[width] = posterior[:width], verdict[NOVELTY]
+        return verdict[PREDICTED:].tobytes() + chances.tobytes()
 
     def recall(self, kept: bytes, verdict: Array) -> None:
         verdict[PREDICTED:] = np.frombuffer(kept, "<f8", 4)
         chances, truth = np.frombuffer(kept, "<f4", offset=32), int(verdict[TRUTH])
-        verdict[CHANCE] = chances[truth] if truth < len(chances) else 0.0
+        known = truth < len(chances) and chances[truth] != ABSENT
+        verdict[CHANCE] = chances[truth if known else -1]
 
     def add(self, verdicts: Array, unseen: Array, predicted: Array, scored: Array) -> Any:
         """Returns the steps that were judged, and for each -1 if it was right, else its class."""
@@ -143,7 +156,8 @@ class ClassScores:
         return count
 
     def tallies(self) -> dict[str, float]:
-        return dict(zip(("scored", "correct", "majority_correct"), self._sums[0].tolist()))
+        names = "scored", "correct", "majority_correct", "repeat_correct"
+        return dict(zip(names, self._sums[0].tolist()))
 
     def confusion(self, classes: int) -> Array:
         """Counts by true class, then predicted class."""
@@ -183,13 +197,15 @@ class ClassScores:
                 row[share] = all_guesses / answered if answered else math.nan
         return report
 
-    def export(self) -> list[Any]:
-        arrays = self._sums, self.bins, self._by_class, self._counts, self._leaders
-        return [*arrays, dict(self._confusion)]
+    def export(self) -> dict[str, Any]:
+        sums = {"sums": self._sums, "bins": self.bins, "by_class": self._by_class}
+        baselines = {"counts": self._counts, "leaders": self._leaders}
+        return sums | baselines | {"confusion": dict(self._confusion)}
 
-    def restore(self, state: list[Any]) -> None:
-        self._sums, self.bins, self._by_class, self._counts, self._leaders, confusion = state
-        self._confusion = Counter(confusion)
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sums, self.bins, self._by_class = state["sums"], state["bins"], state["by_class"]
+        self._counts, self._leaders = state["counts"], state["leaders"]
+        self._confusion = Counter(state["confusion"])
 
 
 _Y = 3  # a numeric verdict is a forecast with the label after it
@@ -212,8 +228,8 @@ class NumberScores:
     def __init__(self) -> None:
         self._sums = np.zeros((2, len(_NUMERIC_SCORES), 2))
 
-    def verdicts(self, forecasts: Array, labels: Array, weights: Array) -> Array:
-        return np.column_stack([forecasts, labels])
+    def verdicts(self, forecasts: Forecasts, labels: Array, weights: Array) -> Array:
+        return np.column_stack([forecasts.values, labels])
 
     def keep(self, verdict: Array, forecast: Array, width: int) -> bytes:
         return verdict[:LOG_DENSITY].tobytes()
@@ -221,9 +237,8 @@ class NumberScores:
     def recall(self, kept: bytes, verdict: Array) -> None:
         """Only the mean and stddev were kept, so the density is that of a Gaussian."""
         mean, stddev = verdict[:LOG_DENSITY] = np.frombuffer(kept or _NO_FORECAST)
-        with np.errstate(all="ignore"):
-            distance = (verdict[_Y] - mean) / stddev
-            verdict[LOG_DENSITY] = -0.5 * distance**2 - np.log(stddev * math.sqrt(2 * math.pi))
+        distance = (verdict[_Y] - mean) / stddev
+        verdict[LOG_DENSITY] = -0.5 * distance**2 - np.log(stddev * math.sqrt(2 * math.pi))
 
     def add(self, verdicts: Array, unseen: Array, predicted: Array, scored: Array) -> Any:
         """For drift, a prediction counts as wrong if the label is outside its 80% interval."""
@@ -250,11 +265,11 @@ class NumberScores:
                 report[f"{span}rms_error"] **= 0.5
         return report
 
-    def export(self) -> list[Any]:
-        return [self._sums]
+    def export(self) -> dict[str, Any]:
+        return {"sums": self._sums}
 
-    def restore(self, state: list[Any]) -> None:
-        (self._sums,) = state
+    def restore(self, state: dict[str, Any]) -> None:
+        self._sums = state["sums"]
 
 
 _NO_FORECAST = np.full(2, np.nan).tobytes()

@@ -9,9 +9,11 @@ from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.learner.events import Policy
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.intake.parsing import NO_KEY
 from bayes_stream.learner.shards.cache import new_stamp
 from bayes_stream.learner.shards.shard import Recipe, Shard, seed_from, shard_of
-from bayes_stream.models.descriptions import build
+from bayes_stream.models.descriptions import binding, build
 
 
 def entries_in(saved: Saved, shard: int = 0, shards: int = 1) -> list[Entry]:
@@ -51,29 +53,48 @@ def differences(stored: Mapping[str, Any], given: Mapping[str, Any]) -> Iterator
                 return
 
 
+def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:
+    filled = dict(settings)
+    if "model" in filled:
+        filled["model"] = binding(filled["model"])
+    for name, kind in ("policy", Policy), ("fields", Layout):
+        if name in filled:
+            filled[name] = msgspec.to_builtins(msgspec.convert(filled[name], kind))
+    return filled
+
+
+def require_same_model(stored: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
+    require_same({"model": stored}, {"model": given}, where)
+
+
 def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], where: str) -> None:
-    if changed := "; ".join(differences(stored, given)):
+    """Each may have a `model`, a `policy` and `fields`, whose defaults are filled in first."""
+    if changed := "; ".join(differences(_filled(stored), _filled(given))):
         raise StateError(
             f"the state in {where} was made under other settings: {changed}. Use the old settings,"
             " or a new folder."
         )
 
 
-def carried_over(saved: Saved, recipe: Recipe, shard: int = 0, shards: int = 1) -> list[Entry]:
+def carried_over(
+    saved: Saved, recipe: Recipe, keyed: bool, shard: int = 0, shards: int = 1
+) -> list[Entry]:
     """The entries with which a new job takes up where another left off.
 
-    Each key goes on as itself. If there was only one, its model also seeds every new key.
+    Each key goes on as itself. If there was only one, its model also seeds every new key. Records
+    that had no key stay behind if the new job is `keyed`, as nothing could reach them there.
     """
-    require_same(saved.settings["model"], recipe.settings["model"], saved.folder)
+    require_same_model(saved.settings["model"], recipe.settings["model"], saved.folder)
     old = Recipe(recipe.model.fresh(), msgspec.convert(saved.settings["policy"], Policy))
-    source = Shard(entries_in(saved, shard, shards))
+    found = entries_in(saved, shard, shards)
+    source = Shard(old.up_to_date(e) for e in found if _is_seed(e) or e.key != NO_KEY or not keyed)
     entries = source.entries()
     if old.policy != recipe.policy:  # events must be replayed under the rules that they met
         entries = [entry for entry in entries if entry.kind in ("seed", "expired")]
         for key in source.keys:
             learner = source.learner(key, old)
-            data = learner.to_bytes()
-            entries.append(Entry(key, "snapshot", data, new_stamp(), learner.clock, learner.due))
+            times = learner.clock, learner.due, learner.remembered
+            entries.append(Entry(key, "snapshot", learner.to_bytes(), new_stamp(), *times))
     if (only := _only_key(saved, old)) is not None:
         entries = [entry for entry in entries if not _is_seed(entry)]
         entries.append(Entry("", "seed", only))

@@ -1,6 +1,8 @@
 """Many keys' learners, kept as logs that grow in proportion to what each key is given."""
 
+import copy
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -10,12 +12,14 @@ from typing import Any
 
 import msgspec
 
+from bayes_stream import migrations
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.learner.events import (
     DROP,
     FOREVER,
     RECORD,
+    REJECT,
     RELEASE,
     Batch,
     Event,
@@ -45,6 +49,7 @@ class Block(msgspec.Struct, array_like=True):
     release: int | None = None  # afterwards, let the events up to this time have their turn
     snapshot_at: float = SNAPSHOT_AT
     stamp: int = 0  # in a local job's slice, that of its checkpoint
+    ending: bool = False  # whether the input ends with it
 
 
 encode_block = msgspec.msgpack.Encoder().encode
@@ -76,6 +81,11 @@ class Recipe:
             return None
         return seed_from(self.model, self.policy, self.model.labels_learnt)
 
+    def up_to_date(self, entry: Entry) -> Entry:
+        if entry.version == state.VERSION:
+            return entry
+        return migrations.entry(entry, self.model.fields_read)
+
     def learner(self, key: str, snapshot: bytes | None) -> Learner:
         if snapshot is None:
             return Learner(key, self.model.fresh(), self.policy)
@@ -83,6 +93,8 @@ class Recipe:
 
 
 def seed_from(model: Model, policy: Policy, learned: int) -> bytes:
+    """A snapshot with the model and no one's records."""
+    (model := copy.copy(model)).forget_records()
     learner = Learner("", model, policy)
     learner.counters["learned"] = learned
     return learner.to_bytes()
@@ -102,6 +114,7 @@ class Shard:
         self.clock = -FOREVER
         self._written = 0  # of all entries since storage was last rewritten
         self._replay_bytes: dict[str, int] = {}
+        self._stored_records: Counter[str] = Counter()  # by key, in all those entries
         self._due: dict[str, int] = {}
         self._must_rewrite = False
         self._next_sweep = -FOREVER
@@ -112,6 +125,7 @@ class Shard:
         key = entry.key
         self._written += _size(entry)
         self.nbytes += _size(entry)
+        self._stored_records[key] += entry.records
         if entry.kind == "seed":
             self.seed = entry
             return entry
@@ -139,6 +153,8 @@ class Shard:
         rewrite = self._must_rewrite or self._written > growth * self.nbytes + (1 << 16)
         if rewrite:
             self._written, self._must_rewrite = self.nbytes, False
+            logs = self.logs.items()
+            self._stored_records = Counter({k: sum(e.records for e in log) for k, log in logs})
         return rewrite
 
     @property
@@ -155,6 +171,7 @@ class Shard:
         log = self.logs.get(key, [])
         if log and (cached := CACHE.take(log[-1].stamp)):
             return cached
+        log = list(map(recipe.up_to_date, log))
         if log and log[0].kind == "snapshot":
             learner = recipe.learner(key, log[0].data)
         else:
@@ -171,7 +188,7 @@ class Shard:
         return learner
 
     def _seed(self, recipe: Recipe) -> bytes | None:
-        return self.seed.data if self.seed else recipe.seed
+        return recipe.up_to_date(self.seed).data if self.seed else recipe.seed
 
     def apply(
         self,
@@ -201,12 +218,24 @@ class Shard:
             {key: batch for key, due in self._due.items() if due <= until}, recipe, out
         )
 
+    def settle(self, recipe: Recipe) -> list[Entry]:
+        """Before storage is left alone, rid it of records that the policy would not have kept."""
+        entries, most = [], 2 * recipe.policy.most_kept
+        for key in [key for key, count in self._stored_records.items() if count > most]:
+            self._must_rewrite = True
+            if key in self._replay_bytes:
+                entries.append(self._snapshot(self.learner(key, recipe), recipe))
+        return entries
+
     def _apply(
         self, key: str, encoded: bytes, recipe: Recipe, out: Output, snapshot_at: float
     ) -> Iterator[Entry]:
         learner, idle = self.learner(key, recipe), micros(recipe.policy.expire_after)
-        reborn = False
-        for batch in decode_batches(encoded):
+        reborn, batches = False, decode_batches(encoded)
+        events = [event for batch in batches for event in batch.events]
+        if any(event.action == REJECT for event in events):
+            encoded = _without_rejected(encoded)
+        for batch in batches:
             while (cut := _end_of_life(batch.events, learner.clock, idle)) is not None:
                 learner.take(Batch(batch.source, batch.events[:cut]), out)
                 dropping = batch.events[cut].action == DROP
@@ -217,12 +246,21 @@ class Shard:
         if reborn and not learner.is_used:
             return
         learner.flush(out)
-        entry = Entry(key, "events", encoded, new_stamp(), learner.clock, learner.due)
         to_replay = self._replay_bytes.get(key, 0) + len(encoded)
         if reborn or to_replay > self._most_to_replay(learner, recipe, snapshot_at):
-            entry.kind, entry.data = "snapshot", learner.to_bytes()
-        yield self._add(entry)
+            yield self._snapshot(learner, recipe)
+        else:
+            yield self._keep(learner, recipe, "events", encoded, len(events))
+
+    def _snapshot(self, learner: Learner, recipe: Recipe) -> Entry:
+        return self._keep(learner, recipe, "snapshot", learner.to_bytes(), learner.remembered)
+
+    def _keep(
+        self, learner: Learner, recipe: Recipe, kind: Any, data: bytes, records: int
+    ) -> Entry:
+        entry = Entry(learner.key, kind, data, new_stamp(), learner.clock, learner.due, records)
         CACHE.put(entry.stamp, learner, learner.nbytes, recipe.cache_bytes)
+        return self._add(entry)
 
     def _most_to_replay(self, learner: Learner, recipe: Recipe, snapshot_at: float) -> float:
         log = self.logs.get(learner.key)
@@ -243,6 +281,14 @@ class Shard:
         learner.close(out, "its key had been idle too long")
         out.reports.append(blank_report(learner.key, dropped=True))
         return self._add(Entry(learner.key, "expired", b"%d" % learner.counters["records"]))
+
+
+def _without_rejected(encoded: bytes) -> bytes:
+    """A replay only counts rejections, so what was rejected need not be stored."""
+    batches = decode_batches(encoded)
+    for event in (event for batch in batches for event in batch.events if event.action == REJECT):
+        event.x = ["", ""]
+    return encode_batches(batches)
 
 
 def _end_of_life(events: list[Event], clock: int | None, idle: int) -> int | None:

@@ -8,9 +8,10 @@ import numpy as np
 from river import base
 
 from bayes_stream.compiled import Array
+from bayes_stream.features import words
 from bayes_stream.features.bag import bag_of, singly, tokenize
 from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
-from bayes_stream.features.words import folded
+from bayes_stream.formats.state import StateError
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
 from bayes_stream.models.checks import check_half_life, checked_weight, require
 from bayes_stream.models.descriptions import as_key
@@ -44,7 +45,7 @@ def counting(
 
 def _as_read(entry: str) -> list[str]:
     """The tokens that stand for a listed word or pair when it is in a text."""
-    return [folded(entry).decode().lower().strip()] if " " in entry else list(tokenize(entry))
+    return [words.folded(entry).decode().lower().strip()] if " " in entry else list(tokenize(entry))
 
 
 class NaiveBayes(Model, base.Classifier):
@@ -132,7 +133,7 @@ class NaiveBayes(Model, base.Classifier):
 
         def forecast() -> Forecasts:
             self._run(block, posteriors)
-            return Forecasts(posteriors, block.steps["unseen"].copy())
+            return self._forecasts(posteriors, block.steps)
 
         return forecast
 
@@ -152,7 +153,11 @@ class NaiveBayes(Model, base.Classifier):
             rows = posteriors[start : (start := start + len(block.steps))]
             rows.fill(absent)
             self._run(block, rows)
-        return Forecasts(posteriors, steps["unseen"].copy())
+        return self._forecasts(posteriors, steps)
+
+    def _forecasts(self, posteriors: Array, steps: Array) -> Forecasts:
+        novelty = steps["novelty"].copy() if self.knows_novelty else None
+        return Forecasts(posteriors, steps["unseen"].copy(), novelty=novelty)
 
     def _text_blocks(
         self, texts: Sequence[str], weights: Sequence[float], steps: Array
@@ -173,7 +178,8 @@ class NaiveBayes(Model, base.Classifier):
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
         if len(ys) == 1:
-            steps = np.array([(packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0)], STEP)
+            step = packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0
+            steps = np.array([step], STEP)
         else:
             steps = self._steps(ys, weights)
             steps["end"] = packed.ends
@@ -232,7 +238,7 @@ class NaiveBayes(Model, base.Classifier):
 
         The largest come first. A negative one speaks for the second class.
         """
-        posterior = self.predict_proba_one(x)
+        posterior = NaiveBayes.predict_proba_one(self, x)
         if len(posterior) < 2:
             return {}
         best, second = sorted(posterior, key=posterior.__getitem__, reverse=True)[:2]
@@ -250,11 +256,20 @@ class NaiveBayes(Model, base.Classifier):
         return dict(sorted(effects.items(), key=lambda item: -abs(item[1])))
 
     def export(self) -> dict[str, Any]:
-        evidence = self._evidence.export()
-        return {"classes": self.classes_, "fields": self._fields.known, "evidence": evidence}
+        return {
+            "tokeniser": words.REVISION,
+            "classes": self.classes_,
+            "fields": [field._asdict() for field in self._fields.known],
+            "evidence": self._evidence.export(),
+        }
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
+        if learnt["tokeniser"] != words.REVISION:
+            raise StateError(
+                f"the model's words were cut by revision {learnt['tokeniser']} of the tokeniser,"
+                f" and this bayes-stream has revision {words.REVISION}. Upgrade to go on."
+            )
         self._add_classes(map(as_key, learnt["classes"]))
         for field in learnt["fields"]:
-            self._fields.add(Field(*field))
+            self._fields.add(Field(**field))
         self._evidence.restore(learnt["evidence"], self._fields.known, self.classes_)

@@ -15,9 +15,16 @@ from bayes_stream.models.naive_bayes.table import upkeep
 from bayes_stream.models.naive_bayes.table.layout import IGNORE, MAX_SCALE, USE, WATCH
 from bayes_stream.models.naive_bayes.table.lookup import look_up
 
-# A record's end in parts; its class; its weight, which is 0 to predict only and negative to
-# unlearn; and, as output, the share of its words that were new.
-STEP = np.dtype([("end", "i8"), ("label", "i8"), ("weight", "f8"), ("unseen", "f8")])
+STEP = np.dtype(
+    [
+        ("end", "i8"),  # of the record, in parts
+        ("label", "i8"),
+        ("weight", "f8"),  # 0 to predict only, and negative to unlearn
+        # The rest is output.
+        ("unseen", "f8"),  # the share of the record's words that were new
+        ("novelty", "f8"),  # the chance that it is of no class seen so far
+    ]
+)
 _WANTED = ["new_words", "new_cells", "new_bytes"]
 
 
@@ -56,18 +63,22 @@ class Evidence(abc.ABC):
         self.table = upkeep.new_table(counting.max_words, growth, new_text)
         self.moments = np.zeros((0, 0, 3))
 
-    def run(self, block: PackedSteps, start: int, stop: int, posteriors: Array) -> None:
-        """Take the steps from `start` to `stop`. Columns of classes not yet seen are left alone."""
+    def run(self, block: PackedSteps, start: int, stop: int, posteriors: Array) -> int | None:
+        """Take the steps from `start` to `stop`. Columns of classes not yet seen are left alone.
+
+        Returns the next step if the kernel broke off.
+        """
         bag, prepared = bag_for(block.packed), -1
-        while (start := self._kernel(bag, block, start, stop, prepared, posteriors)) < stop:
+        while 0 <= (start := self._kernel(bag, block, start, stop, prepared, posteriors)) < stop:
             self._prepare(bag, block, start)
             prepared = start
+        return ~start if start < 0 else None
 
     @abc.abstractmethod
     def _kernel(
         self, bag: Bag, block: PackedSteps, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
-        """Returns the step that it stopped at."""
+        """Returns the step that it stopped at or, to break off, the next one's complement."""
 
     @abc.abstractmethod
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
@@ -86,20 +97,25 @@ class Evidence(abc.ABC):
             self._recounted()
             look_up(self.table, bag, groups, True)
         self.table = upkeep.reserve(self.table, *self.table.tally[_WANTED][0].tolist())
-        self._reserve(int(groups["stop"].max(initial=0)))
+        self._reserve(groups)
 
     def _keep_up(self, new_words: int) -> bool:
         tally = self.table.tally[0]
         if rescaling := tally["scale"] >= MAX_SCALE:
             self._rescale(upkeep.rescale(self.table))
         if evicting := upkeep.is_over_cap(self.table, new_words):
-            self.table = upkeep.evict(self.table, new_words)
+            self.table, new_rows = upkeep.evict(self.table, new_words)
+            self._evicted(new_rows)
         if selecting := tally["labels"] >= tally["next_selection"]:
             upkeep.select_keywords(self.table, self.counting.keywords or 0)
         return rescaling or evicting or selecting
 
-    def _reserve(self, features: int) -> None:  # noqa: B027
-        """Make whatever room a subclass needs to learn so many features."""
+    @abc.abstractmethod
+    def _reserve(self, groups: Array) -> None:
+        """Make whatever room a subclass needs to learn a record."""
+
+    def _evicted(self, new_rows: Array) -> None:  # noqa: B027
+        """Called with the row that each word has moved to, or -1."""
 
     def _rescale(self, scale: float) -> None:
         self.moments[..., np.arange(3) != MEAN] /= scale

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from river import base
 
-from bayes_stream.compiled import Array
+from bayes_stream.compiled import Array, quietly
 from bayes_stream.features.fields import MAX_NUMBER, checked_number
 from bayes_stream.models.base import Model, steps_of
 from bayes_stream.models.checks import checked_weight, require
@@ -82,6 +82,7 @@ class StudentRegressor(Regressor):
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
         """The components' weights, centres and squared scales, and their degrees of freedom."""
 
+    @quietly
     def predict_interval_one(self, x: Any, level: float = 0.95) -> tuple[float, float]:
         """The central interval that holds the next y at x with this probability."""
         from scipy import optimize, special  # slow to import, and jobs do not need them

@@ -12,7 +12,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, inlined, kernel, quietly
 from bayes_stream.models.base import Forecasts
 from bayes_stream.models.checks import checked_weight, fading, require
 from bayes_stream.models.elementary import dot, exp, largest, log, softmax, sum_of
@@ -244,6 +244,10 @@ class PolynomialPosterior(StudentRegressor):
         return grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD], freedom
 
     @property
+    def fields_read(self) -> list[str] | None:
+        return None if self.field is None else [self.field]
+
+    @property
     def hypothesis_names(self) -> list[str]:
         return [f"degree {degree}" for degree in range(self.max_degree + 1)]
 
@@ -264,6 +268,7 @@ class PolynomialPosterior(StudentRegressor):
         return ["1", "x", *(f"x^{power}" for power in range(2, 13))][: self.leading + 1]
 
     @property
+    @quietly
     def coefficients(self) -> Array:
         """Their posterior mean under the leading degree, constant first."""
         size, (seen, origin, unit, level) = self.leading + 1, self._frame
@@ -277,6 +282,7 @@ class PolynomialPosterior(StudentRegressor):
         return np.pad(in_x.coef, (0, size - len(in_x.coef)))
 
     @property
+    @quietly
     def log_evidence(self) -> float:
         """log p(all y | all x), with the improper priors counted as densities of one."""
         seen, total = self._frame[_SEEN], float((self._factor[1:, -1] ** 2).sum())

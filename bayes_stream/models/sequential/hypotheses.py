@@ -3,7 +3,7 @@
 import abc
 import math
 import pkgutil
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,6 +21,7 @@ class Hypothesis(Described, abc.ABC):
 
     classes: Sequence[Any] | None = None  # None if labels are numbers
     needs_features = False
+    fields_read: Collection[str] | None = None  # as for a model
 
     @abc.abstractmethod
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
@@ -74,6 +75,8 @@ def _call(function: Callable[..., float], *arguments: Any) -> float:
 class Categorical(Hypothesis):
     """Each class has a fixed probability."""
 
+    fields_read = ()
+
     def __init__(self, probabilities: Mapping[Any, float]) -> None:
         chances = list(probabilities.values())
         valid = min(chances, default=-1) >= 0 and math.isclose(sum(chances), 1, abs_tol=1e-6)
@@ -95,6 +98,8 @@ class Bernoulli(Categorical):
 
 
 class Gaussian(Hypothesis):
+    fields_read = ()
+
     def __init__(self, mean: float, stddev: float) -> None:
         require(math.isfinite(mean), "mean", mean, "finite")
         self.mean, self.stddev = mean, _positive("stddev", stddev)
@@ -105,6 +110,8 @@ class Gaussian(Hypothesis):
 
 class Poisson(Hypothesis):
     """The label is a count of events that come at this rate."""
+
+    fields_read = ()
 
     def __init__(self, rate: float) -> None:
         self.rate = _positive("rate", rate)
@@ -123,6 +130,8 @@ class Poisson(Hypothesis):
 
 class Distribution(Hypothesis):
     """A distribution of `scipy.stats` by name, or a frozen one."""
+
+    fields_read = ()
 
     def __init__(
         self, name: Any, args: Sequence[float] = (), kwargs: Mapping[str, float] | None = None
@@ -158,6 +167,7 @@ class Polynomial(Hypothesis):
 
     def __init__(self, coefficients: Sequence[float], noise: float, field: str | None = None):
         self.coefficients, self.noise, self.field = coefficients, _positive("noise", noise), field
+        self.fields_read = [field] if field else None
         self._highest_first = numbers(coefficients, "coefficients")[::-1]
 
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
@@ -173,6 +183,7 @@ class Curve(Hypothesis):
 
     def __init__(self, function: Function, noise: float, field: str | None = None) -> None:
         self.function, self.noise, self.field = function, _positive("noise", noise), field
+        self.fields_read = [field] if field else None
         self._function = _resolved(function)
 
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:

@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from river import base
 
-from bayes_stream.compiled import Array
+from bayes_stream.compiled import Array, quietly
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import as_key
@@ -162,6 +162,15 @@ class HypothesisPosterior(Model, base.Estimator):
         return any(h.needs_features for h in self.hypotheses_.values())
 
     @property
+    def fields_read(self) -> set[str] | None:
+        each = [h.fields_read for h in self.hypotheses_.values()]
+        return None if None in each else set().union(*each)
+
+    def forget_records(self) -> None:
+        for learner in self._learners:
+            learner.forget_records()
+
+    @property
     def can_unlearn(self) -> bool:
         return not self.switch_rate and not self._learners
 
@@ -237,6 +246,7 @@ class _OfNumbers(HypothesisPosterior, Regressor):
         numbers([] if y is None else [y], "label")
         super().check(x, y)
 
+    @quietly
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
@@ -246,11 +256,10 @@ class _OfNumbers(HypothesisPosterior, Regressor):
         log_likelihoods = np.minimum(each[..., LOG_DENSITY], 1e3)  # a density can be infinite
         log_posteriors, log_shares = self._weigh(log_likelihoods, weights)
         shares, forecasts = np.exp(log_shares), np.empty((len(xs), 3))
-        with np.errstate(invalid="ignore", over="ignore"):
-            mean = forecasts[:, MEAN] = (shares * each[..., MEAN]).sum(axis=1, where=shares > 0)
-            spreads = each[..., STDDEV] ** 2 + (each[..., MEAN] - mean[:, None]) ** 2
-            forecasts[:, STDDEV] = np.sqrt((shares * spreads).sum(axis=1, where=shares > 0))
-            forecasts[:, LOG_DENSITY] = np.logaddexp.reduce(log_shares + log_likelihoods, axis=1)
+        mean = forecasts[:, MEAN] = (shares * each[..., MEAN]).sum(axis=1, where=shares > 0)
+        spreads = each[..., STDDEV] ** 2 + (each[..., MEAN] - mean[:, None]) ** 2
+        forecasts[:, STDDEV] = np.sqrt((shares * spreads).sum(axis=1, where=shares > 0))
+        forecasts[:, LOG_DENSITY] = np.logaddexp.reduce(log_shares + log_likelihoods, axis=1)
         return Forecasts(forecasts, posteriors=np.exp(log_posteriors))
 
 
@@ -290,6 +299,7 @@ class _OfClasses(HypothesisPosterior, base.Classifier):
             raise ValueError(f"no hypothesis allows the label {y!r:.80}, only {self.classes_}")
         super().check(x, y)
 
+    @quietly
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
@@ -304,13 +314,11 @@ class _OfClasses(HypothesisPosterior, base.Classifier):
         for into, forecast, hypothesis in zip(each, forecasts, self.hypotheses_.values()):
             into[:, [column[name] for name in _classes_of(hypothesis)]] = forecast
         truth = [column[y] if weight else -1 for y, weight in zip(ys, weights)]
-        chances = each[:, np.arange(len(xs)), truth].T.clip(0)
-        least = [
-            0 if isinstance(h, Hypothesis) else _LEAST_CHANCE for h in self.hypotheses_.values()
-        ]
-        with np.errstate(divide="ignore"):
-            log_likelihoods = np.log(np.maximum(chances, least), order="C")
-        silent = (each.max(axis=2) == ABSENT).any(axis=0) | (chances.max(axis=1) == 0)
+        chances = each[:, np.arange(len(xs)), truth].T
+        learns = np.array([not isinstance(h, Hypothesis) for h in self.hypotheses_.values()])
+        log_likelihoods = np.log(np.maximum(chances, learns * _LEAST_CHANCE), order="C")
+        # One that learns cannot judge the first label of a class.
+        silent = (chances[:, learns] == ABSENT).any(axis=1) | (chances.max(axis=1) <= 0)
         log_posteriors, log_shares = self._weigh(log_likelihoods, np.where(silent, 0, weights))
         average = sum(share[:, None] * p.clip(0) for share, p in zip(np.exp(log_shares).T, each))
         total = np.cumsum(average, axis=1)[:, -1:]

@@ -13,7 +13,7 @@ from bayes_stream.models.base import ABSENT, Forecasts
 class RiverModel:
     """A regressor's errors are taken to be Gaussian, of a variance learnt from its past errors."""
 
-    needs_features = True
+    needs_features, fields_read = True, None
 
     def __init__(self, model: Any) -> None:
         self.model = model

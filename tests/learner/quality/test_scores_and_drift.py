@@ -14,7 +14,7 @@ def test_class_scores_equal_scikit_learns():
     rows, report = driver.predictions[1:], driver.report
     truth, said = [row["label"] for row in rows], [row["prediction"] for row in rows]
     right, confidence = np.equal(truth, said), np.array([row["confidence"] for row in rows])
-    chances = [max(row["probabilities"].get(row["label"], 0), 1e-15) for row in rows]
+    chances = [row["probabilities"].get(row["label"], 1 / (row["learned"] + 1)) for row in rows]
     gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), right - confidence)
     labels = [row["label"] for row in driver.predictions]
     expected = {
@@ -22,7 +22,7 @@ def test_class_scores_equal_scikit_learns():
         "recent_accuracy": np.average(right, weights=0.999 ** np.arange(len(rows))[::-1]),
         "repeat_accuracy": np.equal(labels[1:], labels[:-1]).mean(),
         "macro_f1": metrics.f1_score(truth, said, average="macro"),
-        "log_loss": -np.log(chances).mean(),
+        "log_loss": -np.log(np.maximum(chances, 1e-15)).mean(),
         "calibration_error": np.abs(gaps).sum() / len(rows),
         "estimated_accuracy": confidence.mean(),
     }
@@ -97,3 +97,13 @@ def test_a_shift_is_noticed_without_labels_and_says_what_moved():
     assert found["unseen_words"]["sequence"] < 5500
     assert next(iter(found["predicted_classes"]["classes"])) == "c2"
     assert next(iter(found["unseen_words"]["words"])) == "outage"
+
+
+@pytest.mark.parametrize("late", [False, True])
+def test_a_classs_first_label_is_scored_by_the_chance_of_a_new_class(late):
+    driver = Driver(bs.AutoNB()).feed(*streams.events(50))
+    before, record = driver.report, {"key": "k0", "id": "new", "text": "zzz"}
+    driver.feed(*[record] * late, record | {"label": "unheard of"})
+    loss = driver.report["log_loss"] * 50 - before["log_loss"] * 49
+    assert loss == pytest.approx(-np.log(driver.predictions[-1]["novelty"]), rel=1e-6)
+    assert loss < 5

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import roc_auc_score
 
 import bayes_stream as bs
 from tests import streams
@@ -96,7 +97,7 @@ def test_an_explanation_names_words_and_fields():
 def test_wild_numbers_give_finite_probabilities():
     values = [0.0, 1e-300, 1e100, -1e100, 1.0, 1.0, 5e-324, 3.0] * 20
     posteriors = bs.AutoNB().predict_learn_many([{"x": x} for x in values], [0, 1, 2, 1] * 40)
-    np.testing.assert_allclose(posteriors[1:].sum(axis=1), 1)
+    np.testing.assert_allclose(posteriors[2:].sum(axis=1), 1)
 
 
 def test_counts_are_weighed_together_whatever_lies_between_them():
@@ -105,3 +106,50 @@ def test_counts_are_weighed_together_whatever_lies_between_them():
     alone = model.predict_proba_one({"cat": 1, "dog": 2})
     (learning,) = model.predict_learn_many([{"cat": 1, "new": "field", "dog": 2}], [1])
     assert learning.tolist() == list(alone.values())
+
+
+def test_a_record_with_nothing_known_gets_the_classes_shares():
+    labels = list("aaaaaabbbc") * 200
+    texts = [f"the {label}{n % 30} w{n % 97}" for n, label in enumerate(labels)]
+    (model := bs.AutoNB()).predict_learn_many(texts, labels)
+    for text in "zzz qqq", "":
+        assert model.predict_proba_one(text) == pytest.approx(dict(a=0.6, b=0.3, c=0.1), abs=0.01)  # noqa: C408
+
+
+@pytest.mark.parametrize("labels", [1, 500])
+def test_a_lone_class_is_never_sure(labels):
+    (model := bs.AutoNB()).predict_learn_many(["late parcel"] * labels, ["delivery"] * labels)
+    for text in "late parcel", "refund":
+        posterior = model.predict_proba_one(text)
+        assert 0.5 < posterior["delivery"] == 1 - posterior[""] <= 0.9
+        assert model.predict_one(text) == "delivery"
+
+
+def test_sure_answers_are_right_from_the_first_label():
+    right = []
+    for seed in range(40):
+        found, confidence, _ = outcomes(bs.AutoNB(), *streams.documents(200, classes=3, seed=seed))
+        right += found[confidence >= 0.95].tolist()
+    assert len(right) > 500
+    assert np.mean(right) > 0.95
+
+
+def test_novelty_falls_as_the_classes_are_met_and_marks_records_of_others():
+    texts, labels = streams.documents(6000, classes=30, vocabulary=2000, length=20)
+    known = [(text, label) for text, label in zip(texts, labels) if int(label[1:]) < 24]
+    model = bs.AutoNB()
+    assert model.novelty_one("anything") == 1
+    novelty = model.step_many(*zip(*known[:4000]), [1.0] * 4000).novelty
+    first = np.unique([label for _, label in known[:4000]], return_index=True)[1]
+    assert novelty[1:100].sum() == pytest.approx((first < 100).sum(), rel=0.4)
+    assert novelty[1000:].mean() < 0.001
+    is_new = [int(label[1:]) >= 24 for label in labels[-900:]]
+    assert roc_auc_score(is_new, list(map(model.novelty_one, texts[-900:]))) > 0.8
+
+
+def test_a_time_series_is_predicted_from_its_last_labels_only_if_asked():
+    rng = np.random.default_rng(0)
+    labels = (np.cumsum(rng.random(4000) < 0.02) % 2).tolist()
+    readings = [{"x": value} for value in rng.normal(size=4000).tolist()]
+    assert outcomes(bs.AutoNB(), readings, labels)[0].mean() < 0.65
+    assert outcomes(bs.AutoNB(time_series=True), readings, labels)[0].mean() > 0.85

@@ -179,7 +179,8 @@ def test_unseen_features_say_nothing():
 @pytest.mark.parametrize("kind", [bs.AutoNB, bs.MultinomialNB, bs.BernoulliNB, bs.ComplementNB])
 def test_one_empty_text(kind):
     assert kind().predict_proba_one("anything") == {}
-    assert fit(kind(), [""], ["a"]).predict_proba_one("anything") == {"a": 1}
+    assert fit(kind(), [""], ["a"]).predict_one("anything") == "a"
+    assert sum(fit(kind(), [""], ["a"]).predict_proba_one("anything").values()) == 1
 
 
 def test_a_gaussian_with_no_variance():

@@ -120,3 +120,24 @@ def test_a_river_model_competes_but_cannot_be_stored():
 def test_classes_and_numbers_do_not_mix():
     with pytest.raises(ValueError, match="all describe classes, or all numbers"):
         bs.HypothesisPosterior({"a": h.Bernoulli(0.5), "b": h.Poisson(1)})
+
+
+def test_a_classs_first_label_costs_a_hypothesis_that_learns_nothing():
+    model = bs.HypothesisPosterior({"rare": h.Bernoulli(0.05), "learns": bs.CategoricalNB()})
+    labels = [0, 0, 0, 1] + [0, 0, 0, 0, 1] * 200
+    model.predict_learn_many([{}] * 4, labels[:4])
+    assert model.decision is None
+    model.predict_learn_many([{}] * 1000, labels[4:])
+    assert model.log_bayes_factor("learns", "rare") == pytest.approx(137, abs=0.5)
+
+
+def test_a_posterior_that_underflows_is_no_error_whatever_numpy_was_told():
+    coins = bs.HypothesisPosterior({"fair": h.Bernoulli(0.5), "loaded": h.Bernoulli(0.99)})
+    levels = bs.HypothesisPosterior({"low": h.Gaussian(0, 1), "high": h.Gaussian(50, 1)})
+    curve = bs.PolynomialPosterior()
+    with np.errstate(all="raise"):
+        coins.predict_learn_many([{}] * 2000, [True] * 2000)
+        levels.predict_learn_many([{}] * 5, [50.0] * 5)
+        curve.predict_learn_many(range(900), [x * x + x % 2 for x in range(900)])
+        assert (coins.posterior["loaded"], levels.posterior["high"]) == (1, 1)
+        assert np.isfinite([curve.log_evidence, *curve.coefficients]).all()

@@ -1,4 +1,4 @@
-"""The evidence of AutoNB, with the posterior over the weights of its scores."""
+"""The evidence of AutoNB: what its kernel works on, and how that grows and is stored."""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
@@ -7,101 +7,117 @@ import numpy as np
 
 from bayes_stream.compiled import Array, padded
 from bayes_stream.features.bag import Bag
-from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT, Field
-from bayes_stream.models.naive_bayes.auto import kernel
-from bayes_stream.models.naive_bayes.auto.blend import MAX_SCORES, extended, new_blend
-from bayes_stream.models.naive_bayes.auto.kernel import BLEND_VARIANCE, CALIBRATION_VARIANCE, Tuning
+from bayes_stream.features.fields import Field
+from bayes_stream.formats.state import from_named, named
+from bayes_stream.models.naive_bayes.auto import confidence, kernel, mixing, sample
+from bayes_stream.models.naive_bayes.auto.confidence import SHAPES, Confidence
+from bayes_stream.models.naive_bayes.auto.mixing import Mix
+from bayes_stream.models.naive_bayes.auto.scores import Sums, fill_scores, weigh
+from bayes_stream.models.naive_bayes.auto.weights import Weights
 from bayes_stream.models.naive_bayes.evidence import Counting, Evidence, PackedSteps
 from bayes_stream.models.naive_bayes.table.lookup import look_up
-
-_HABIT_WEIGHTS = [0.0, 0.0, 0.0, 0.3]
-# For each kind of field: where its scores' weights start, and which of them a field has to itself.
-_FIELD_WEIGHTS = {
-    TEXT: ([0.4, 2.0, 1.0, 0.0], {0, 1, 2, 3}),
-    PAIR: ([0.0, 1.0, 1.0, 0.0], {0, 1, 2, 3}),
-    CATEGORY: ([0.2, 0.0, 0.3, 0.0], {0}),
-    BIN: ([0.0, 0.0, 0.1, 0.0], {0}),
-    NUMBER: ([0.2, 0.0, 0.1], {0, 1}),
-}
-# Beyond this, a new field shares the scores of the first of its kind, for which room is left.
-_MOST_SCORES = MAX_SCORES - 32
-_NO_ALARM = np.inf
 
 
 class AutoEvidence(Evidence):
     pairs = kernel.PAIRS_READ
 
-    def __init__(self, counting: Counting) -> None:
+    def __init__(self, counting: Counting, time_series: bool, sample_size: int) -> None:
         super().__init__(counting)
-        self._first_of_kind: dict[int, int] = {}
-        self.tuning = Tuning(
-            places=np.zeros((0, 4), np.uint32),
-            blend=new_blend(_HABIT_WEIGHTS, BLEND_VARIANCE),
-            calibration=new_blend([1.0, 0.0, 0.0], CALIBRATION_VARIANCE),
-            habits=np.zeros((3, 0)),
-            trends=np.zeros((0, 0, 5)),
-            doubt=np.array([0.0, _NO_ALARM]),
-        )
+        self._settings = time_series, sample_size
+        self.weights = Weights(time_series)
+        self.confidence = confidence.new_confidence()
+        self.sample = sample.new_sample(sample_size)
+        none, no_fields = np.zeros(0), np.zeros((0, 0))  # shared until there is anything to hold
+        self.sums = Sums(none, none, none, self.moments, no_fields, no_fields)
+        self.mix = Mix(none, none, none, np.zeros(1, mixing.TALLY))
+        self._heeds_alarm = False
+
+    def fresh(self) -> "AutoEvidence":
+        return AutoEvidence(self.counting, *self._settings)
+
+    @property
+    def is_doubted(self) -> bool:
+        """Whether the last labels have not fitted its forecasts."""
+        return bool(self.mix.tally["doubted"][0])
+
+    def run_until_doubted(self, block: PackedSteps, start: int, posteriors: Array) -> int | None:
+        """If that grows to an alarm, stop, and return the next step."""
+        self._heeds_alarm = True
+        try:
+            return self.run(block, start, len(block.steps), posteriors)
+        finally:
+            self._heeds_alarm = False
 
     def _kernel(
         self, bag: Bag, block: PackedSteps, start: int, stop: int, prepared: int, posteriors: Array
     ) -> int:
-        sheet = np.empty((self.tuning.blend.shape[1] + 3, len(self.table.class_weights)))
-        model = self.table, self.moments, self.tuning, sheet
-        records = block.packed.data, block.packed.parts, block.steps
-        return kernel.predict_and_learn(*model, bag, *records, start, stop, prepared, posteriors)
-
-    def take_alarm(self) -> int | None:
-        """The first step, since this was last asked, at which the evidence seemed out of date."""
-        step, self.tuning.doubt[1] = self.tuning.doubt[1], _NO_ALARM
-        return None if step == _NO_ALARM else int(step)
+        weights, classes = self.weights, len(self.table.class_weights)
+        counted = self.table, self.moments, self.sums
+        learnt = kernel.Learnt(
+            *counted, weights.places, weights.blend, self.confidence, self.mix, self.sample
+        )
+        space = np.empty((len(weights.names), classes)), np.empty((SHAPES, classes))
+        records = bag, block.packed.data, block.packed.parts, block.steps
+        return kernel.predict_and_learn(
+            learnt, *space, self._heeds_alarm, *records, start, stop, prepared, posteriors
+        )
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
-        kernel.weigh(bag, groups)
-        classes = len(self.table.class_weights)
-        sheet = np.empty((self.tuning.blend.shape[1], classes))
-        totals = np.empty((len(choices), classes))
-        model = self.table, self.moments, self.tuning
+        weigh(bag, groups)
+        rows = np.empty((len(self.weights.names), len(self.table.class_weights)))
+        totals, weights = np.empty((len(choices), rows.shape[1])), self.weights.of_fields()
         for chosen, total in zip(choices, totals):
             look_up(self.table, bag, chosen, True)
-            kernel.blended_scores(*model, bag, chosen, sheet, total)
+            fill_scores(self.table, self.moments, self.sums, self.weights.places, bag, chosen, rows)
+            total[:] = weights @ rows
         return totals
 
+    def _reserve(self, groups: Array) -> None:
+        lot = sample.lot_of(int(self.table.tally["labels"][0]))
+        self.sample = sample.with_room(self.sample, groups, lot)
+
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None:
+        self.weights.add_fields(new_fields)
         fields, classes = self.table.totals.shape
-        blend, places = self.tuning.blend, padded(self.tuning.places, fields, 4)
-        new_weights: list[float] = []
-        for index, field in enumerate(new_fields, fields - len(new_fields)):
-            weights, own = _FIELD_WEIGHTS[field.kind]
-            first = self._first_of_kind.setdefault(field.kind, index)
-            places[index] = places[first]
-            for score, weight in enumerate(weights):
-                size = blend.shape[1] + len(new_weights)
-                if first == index or (score in own and size < _MOST_SCORES):
-                    places[index, score] = size
-                    new_weights.append(weight)
-        self.tuning = self.tuning._replace(
-            places=places,
-            blend=extended(blend, new_weights, BLEND_VARIANCE) if new_weights else blend,
-            habits=padded(self.tuning.habits, 3, classes),
-            trends=padded(self.tuning.trends, fields, classes, 5),
-        )
+        shapes = {1: (classes,), 2: (fields, classes), 3: self.moments.shape}
+        self.sums = Sums(*(padded(array, *shapes[array.ndim]) for array in self.sums))
+        *by_class, tally = self.mix
+        self.mix = Mix._make([*(padded(array, classes) for array in by_class), tally])
+
+    def _evicted(self, new_rows: Array) -> None:
+        self.sample = sample.only(self.sample, np.True_, new_rows)
 
     def _rescale(self, scale: float) -> None:
         super()._rescale(scale)
         self.table.extras[:] /= scale
         self.table.words["surprise"] /= scale
+        self.sample.records["weight"] /= scale
 
     def drop_class(self, label: int) -> None:
         super().drop_class(label)
         self.table.extras[self.table.counts == 0] = 0
-        self.tuning.habits[:, label : label + 1] = self.tuning.trends[:, label : label + 1] = 0
+        self.sample = sample.only(self.sample, sample.records_of(self.sample)["label"] != label)
+        for array in *self.sums, *self.mix[:-1]:
+            (array if array.ndim == 1 else array.swapaxes(0, 1))[label : label + 1] = 0
+
+    def forget_records(self) -> None:
+        self.sample = sample.new_sample(self._settings[1])
+        self.mix.sampled[:] = 0
+
+    @property
+    def nbytes(self) -> int:
+        return super().nbytes + sum(array.nbytes for array in (*self.sums, *self.sample))
 
     def export(self) -> dict[str, Any]:
-        return super().export() | {"tuning": self.tuning._asdict()}
+        parts = {name: named(getattr(self, name)) for name in ("sums", "confidence", "mix")}
+        stored = {"weights": self.weights.export(), "sample": sample.export(self.sample)}
+        return super().export() | parts | stored
 
     def restore(self, state: Mapping[str, Any], fields: Sequence[Field], classes: Any) -> None:
         super().restore(state, fields, classes)
-        self.tuning = Tuning(**{name: array.copy() for name, array in state["tuning"].items()})
-        for index, field in enumerate(fields[: len(self.table.sizes)]):
-            self._first_of_kind.setdefault(field.kind, index)
+        self.weights.restore(state["weights"], fields[: len(self.table.sizes)])
+        self.sums = from_named(Sums, state["sums"])
+        self.confidence = from_named(Confidence, state["confidence"], confidence.TALLY)
+        self.mix = from_named(Mix, state["mix"], mixing.TALLY)
+        if state["sample"]:
+            self.sample = sample.restore(self.sample, state["sample"])

@@ -6,26 +6,34 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields
-from bayes_stream.models.base import ABSENT
+from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record
+from bayes_stream.models.base import ABSENT, ANY_OTHER
+from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
+from bayes_stream.models.naive_bayes.auto.trial import Trial
 from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
 from bayes_stream.models.naive_bayes.evidence import PackedSteps
 
-_TRIAL_LABELS = 3000
-_SHORTEST_TRIAL = 1000  # a rival that is far behind is dropped at a multiple of this
-_FIRST_LOG_ODDS = -10.0  # of a rival against the evidence that it challenges
-_LOST_LOG_ODDS = -300.0
-_LEAST_CHANCE = 1e-3  # so that no one label settles a trial
-
 
 class AutoNB(NaiveBayes):
-    """Naive Bayes with a running posterior over its own hyperparameters.
+    """Naive Bayes that tunes itself, whatever the order of its labels.
 
     Each class gets several scores from one table of counts. The posterior is the softmax of their
-    weighted sum, and each label updates a Gaussian posterior over the weights. If the counts
-    start to mislead, a rival begins from nothing; the two are averaged by their posterior odds
-    for a while, and the better one stays.
+    weighted sum, and the weights are learnt too. While labels are sorted or seem wrong, they are
+    only counted, and the weights learn from a sample of earlier records. If labels have really
+    changed their meaning, a rival that began from nothing takes over.
+
+    Args:
+        types: "text", "category", "number" or "count" by field, if its values do not show it.
+        half_life: a record's weight halves with every so many later labels.
+        pairs: whether two neighbouring words count as a word too.
+        stop_words: words to ignore.
+        vocabulary: the only words to use.
+        keywords: use only so many of the most informative words.
+        max_words: the memory cap, at which the least informative words are evicted.
+        time_series: predict from the last few labels too. It suits readings in time order, whose
+            label is usually that of the reading before, and is unsafe for anything else.
+        sample_size: the most records whose words are kept, to learn from in mixed order.
 
     >>> model = AutoNB()
     >>> texts = ["refund my order", "the app crashes", "where is my refund?"]
@@ -35,6 +43,8 @@ class AutoNB(NaiveBayes):
     """
 
     _evidence: AutoEvidence
+    knows_novelty = True
+    adjustable = ("time_series",)
 
     def __init__(
         self,
@@ -45,93 +55,71 @@ class AutoNB(NaiveBayes):
         vocabulary: Collection[str] | None = None,
         keywords: int | None = None,
         max_words: int = MAX_WORDS,
+        time_series: bool = False,
+        sample_size: int = 32_768,
     ) -> None:
         self.types, self.half_life, self.pairs = types, half_life, pairs
         self.stop_words, self.vocabulary = stop_words, vocabulary
         self.keywords, self.max_words = keywords, max_words
+        self.time_series, self.sample_size = time_series, sample_size
+        require(isinstance(time_series, bool), "time_series", time_series, "true or false")
+        valid = isinstance(sample_size, int) and 0 <= sample_size <= 1 << 22
+        require(valid, "sample_size", sample_size, "a whole number from 0 to 4,194,304")
         partners = {TEXT: PAIR, NUMBER: BIN} if pairs else {NUMBER: BIN}
         counted = counting(half_life, max_words, keywords, stop_words, vocabulary)
-        self._start(Fields(types or {}, partners), AutoEvidence(counted))
-        self._rival: AutoEvidence | None = None
-        self._log_odds, self._labels_left = 0.0, 0
+        self._start(Fields(types or {}, partners), AutoEvidence(counted, time_series, sample_size))
+        self._trial: Trial | None = None
+
+    def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
+        """The probability of each class; empty while nothing has been learnt.
+
+        They sum to one. So while there is only one class, the chance of any other is under "".
+        """
+        posterior = super().predict_proba_one(x)
+        if len(posterior) == 1:
+            posterior[None if ANY_OTHER in posterior else ANY_OTHER] = 1 - sum(posterior.values())
+        return posterior
+
+    def novelty_one(self, x: Record) -> float:
+        """The chance that a record is of no class seen so far."""
+        forecasts = self.step_many([x], [None], [0.0])
+        return forecasts.novelty.item() if self.class_counts else 1.0  # type: ignore[union-attr]
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
-        steps, start = block.steps, 0
-        if self._rival and not len(posteriors):
-            posteriors = np.full((len(steps), len(block.classes)), ABSENT)
-        while start < len(steps):
-            if self._rival:
-                start = self._run_trial(self._rival, block, start, posteriors)
+        start: int | None = 0
+        while start is not None and start < len(block.steps):
+            if self._trial is None:
+                start = self._evidence.run_until_doubted(block, start, posteriors)
+                self._trial = None if start is None else Trial.against(self._evidence)
                 continue
-            # So few steps that a trial which starts among them cannot also end there.
-            stop = min(start + _SHORTEST_TRIAL, len(steps))
-            self._evidence.run(block, start, stop, posteriors)
-            alarm = self._evidence.take_alarm()
-            if alarm is not None:
-                self._rival = AutoEvidence(self._evidence.counting)
-                self._log_odds, self._labels_left = _FIRST_LOG_ODDS, _TRIAL_LABELS
-                self._weigh_rival(self._rival, block, alarm + 1, stop, posteriors)
-            start = stop
+            if not len(posteriors):
+                posteriors = np.full((len(block.steps), len(block.classes)), ABSENT)
+            start, winner = self._trial.run(self._evidence, block, start, posteriors)
+            if winner:
+                self._evidence, self._trial = winner, None
 
-    def _run_trial(
-        self, rival: AutoEvidence, block: PackedSteps, start: int, posteriors: Array
-    ) -> int:
-        stop = min(start + (self._labels_left - 1) % _SHORTEST_TRIAL + 1, len(block.steps))
-        self._evidence.run(block, start, stop, posteriors)
-        self._weigh_rival(rival, block, start, stop, posteriors)
-        self._evidence.take_alarm()
-        return stop
-
-    def _weigh_rival(
-        self, rival: AutoEvidence, block: PackedSteps, start: int, stop: int, posteriors: Array
-    ) -> None:
-        """Run the rival over some steps, average its posteriors in, and judge it when due."""
-        if start == stop:
-            return
-        steps, ours = block.steps[start:stop], posteriors[start:stop]
-        # Steps find their parts by the end of the one before, so that one comes along.
-        before = min(start, 1)
-        theirs = np.full((before + len(steps), ours.shape[1]), ABSENT)
-        own_steps = block.steps[start - before : stop].copy()
-        rival.run(block._replace(steps=own_steps), before, len(theirs), theirs)
-        rival.take_alarm()
-        known, theirs = theirs[before:] != ABSENT, theirs[before:].clip(0)
-        labelled = steps["weight"] > 0
-        truth = np.flatnonzero(labelled), steps["label"][labelled]
-        gains = np.zeros(len(steps))
-        gains[labelled] = np.log(
-            theirs[truth].clip(_LEAST_CHANCE) / ours[truth].clip(_LEAST_CHANCE)
-        )
-        log_odds = np.cumsum([self._log_odds, *gains])
-        share = (known.any(axis=1) / (1 + np.exp(-log_odds[:-1].clip(-30, 30))))[:, None]
-        np.copyto(ours, (1 - share) * ours + share * theirs, where=ours != ABSENT)
-        self._log_odds = float(log_odds[-1])
-        self._labels_left -= len(truth[0])
-        if len(truth[0]) and self._labels_left % _SHORTEST_TRIAL == 0:
-            self._judge(rival)
-
-    def _judge(self, rival: AutoEvidence) -> None:
-        if self._labels_left == 0 and self._log_odds > 0:
-            self._evidence = rival
-        if self._labels_left == 0 or self._log_odds < _LOST_LOG_ODDS:
-            self._rival, self._log_odds, self._labels_left = None, 0.0, 0
+    @property
+    def _all_evidence(self) -> list[AutoEvidence]:
+        return [self._evidence, self._trial.rival] if self._trial else [self._evidence]
 
     def retire_class(self, y: Hashable) -> None:
         super().retire_class(y)
-        if self._rival:
-            self._rival.drop_class(self._labels[y])
+        if self._trial:
+            self._trial.rival.drop_class(self._labels[y])
+
+    def forget_records(self) -> None:
+        for evidence in self._all_evidence:
+            evidence.forget_records()
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + (self._rival.nbytes if self._rival else 0)
+        return sum(evidence.nbytes for evidence in self._all_evidence)
 
     def export(self) -> dict[str, Any]:
-        trial = self._rival and [self._rival.export(), self._log_odds, self._labels_left]
-        return super().export() | {"trial": trial}
+        return super().export() | {"trial": self._trial and self._trial.export()}
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
         super().restore(learnt)
         if learnt["trial"]:
-            rival, self._log_odds, self._labels_left = learnt["trial"]
-            self._rival = AutoEvidence(self._evidence.counting)
-            self._rival.restore(rival, self._fields.known, self.classes_)
+            names = self._fields.known, self.classes_
+            self._trial = Trial.restored(learnt["trial"], self._evidence.fresh(), *names)

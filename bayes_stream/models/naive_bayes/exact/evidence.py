@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array, padded
-from bayes_stream.features.bag import ALL_PAIRS, Bag
+from bayes_stream.features.bag import ALL_PAIRS, GROUP, Bag
 from bayes_stream.features.fields import CATEGORY, Field, category, spelling, token
 from bayes_stream.models.naive_bayes import moments
 from bayes_stream.models.naive_bayes.evidence import Counting, Evidence, PackedSteps
@@ -58,7 +58,7 @@ class ExactEvidence(Evidence):
         self.rule = self.rule._replace(pseudo_totals=pseudo_totals, log_prior=log_prior)
         for index, name in enumerate(new_classes, len(log_prior) - len(new_classes)):
             self._add_pseudo_counts(name, index)
-        self._reserve(0)
+        self._reserve(np.zeros(0, GROUP))
 
     def _log_prior(self, name: Hashable) -> float:
         return math.log(self._class_prior[name]) if self._class_prior else 0.0
@@ -84,8 +84,9 @@ class ExactEvidence(Evidence):
             self.table = upkeep.insert_cells(self.table, cells)
             self.rule.pseudo_totals[index, label] = given.sum(dtype=float)
 
-    def _reserve(self, features: int) -> None:
+    def _reserve(self, groups: Array) -> None:
         if self.rule.variant == BERNOULLI:
+            features = int(groups["stop"].max(initial=0))
             self.presence = presence.with_room(self.presence, len(self.rule.log_prior), features)
 
     def _recounted(self) -> None:

@@ -181,8 +181,11 @@ def is_over_cap(table: Table, new_words: int) -> bool:
     return words + new_words > cap or counts > COUNTS_PER_WORD * cap
 
 
-def evict(table: Table, new_words: int) -> Table:
-    """Drop the words of least worth, until the table is well below its cap."""
+def evict(table: Table, new_words: int) -> tuple[Table, Array]:
+    """Drop the words of least worth, until the table is well below its cap.
+
+    Also returns each word's new row, or -1.
+    """
     words, order = words_of(table), _best_first(table)
     target = _KEPT_ON_EVICTION * table.tally["max_words"][0]
     within_counts = np.searchsorted(np.cumsum(words["classes"][order]), COUNTS_PER_WORD * target)
@@ -192,7 +195,9 @@ def evict(table: Table, new_words: int) -> Table:
     (spellings,) = _runs([table.spellings], _starts(words["length"])[rows], survivors["length"])
     table = _rebuilt(table, survivors, spellings, _cell_columns(table), survivors["first_cell"])
     recount(table)
-    return table
+    new_rows = np.full(len(words), -1)
+    new_rows[rows] = range(len(rows))
+    return table, new_rows
 
 
 def _rebuilt(
@@ -272,7 +277,7 @@ def merge(table: Table, other: Table, fields: Array, labels: Array) -> Table:
     table.class_weights[labels] += other.class_weights
     table.tally["labels"] += other.tally["labels"]
     table = insert_cells(table, cells)
-    return evict(table, 0) if is_over_cap(table, 0) else table
+    return evict(table, 0)[0] if is_over_cap(table, 0) else table
 
 
 def export(table: Table) -> dict[str, Any]:
@@ -282,7 +287,7 @@ def export(table: Table) -> dict[str, Any]:
         "words": {name: words[name].copy() for name in _STORED_WORD},
         "cells": _cells_in_use(table),
         "spellings": table.spellings[: table.tally["bytes"][0]],
-        "tally": table.tally[list(_STORED_TALLY)][0].tolist(),
+        "tally": {name: table.tally[name].item() for name in _STORED_TALLY},
         "totals": table.totals,
         "sizes": table.sizes,
         "class_weights": table.class_weights,
@@ -293,7 +298,8 @@ def restore(empty: Table, state: Mapping[str, Any]) -> Table:
     words = np.zeros(len(state["words"]["total"]), WORD)
     for name, column in state["words"].items():
         words[name] = column
-    empty.tally[list(_STORED_TALLY)] = tuple(state["tally"])
+    for name, value in state["tally"].items():
+        empty.tally[name] = value
     sums = {name: state[name].copy() for name in ("totals", "sizes", "class_weights")}
     starts = _starts(words["classes"])
     return _rebuilt(empty._replace(**sums), words, state["spellings"], state["cells"], starts)

@@ -1,0 +1,218 @@
+"""Stored state of earlier formats, brought up to this one.
+
+Each function takes plain data and the format that it was stored in, and applies each later step in
+turn. The steps spell out old layouts in full, as the code that wrote them is gone.
+"""
+
+import zlib
+from collections import Counter
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+from msgspec import msgpack, structs
+
+from bayes_stream.features.bag import words_in
+from bayes_stream.formats import state
+from bayes_stream.formats.checkpoints.logfile import Entry
+
+Plain = dict[str, Any]
+FieldsRead = Collection[str] | None
+
+
+def model_bytes(stored: Plain, version: int) -> Plain:
+    if version < 2:
+        stored = stored | {"learnt": _model_1(stored["learnt"])}
+    return stored
+
+
+def entry(old: Entry, fields: FieldsRead) -> Entry:
+    """Of its records it keeps only the `fields` that the model reads."""
+    data, records = old.data, old.records
+    if old.version < 2 and old.kind == "events":
+        batches = [[source, _events_1(events, fields)] for source, events in msgpack.decode(data)]
+        data, records = msgpack.encode(batches), sum(len(events) for _, events in batches)
+    elif old.version < 2 and old.kind in ("snapshot", "seed"):
+        snapshot, records = _snapshot_1(state.load(data), fields)
+        data = state.dump(snapshot)
+    return structs.replace(old, data=data, records=records, version=state.VERSION)
+
+
+def runner_stamp(stored: Any) -> Plain:
+    if isinstance(stored, list):
+        names = "version", "settings", "stamp", "pieces", "timer", "checkpointed"
+        stored = dict(zip(names, stored))
+    return stored
+
+
+def runner_change(stored: Any) -> Plain:
+    if isinstance(stored, list):
+        names = "key", "kind", "data", "stamp", "clock", "due"
+        stored = {"entries": [dict(zip(names, entry), version=1) for entry in stored]}
+    return stored
+
+
+def settings_checksum_1(settings: Mapping[str, Any], shards: int) -> int:
+    """All that a runner's state of format 1 kept of its settings."""
+    policy = {name: settings["policy"][name] for name in _SETTINGS_1["policy"].split()}
+    old = {"model": _description_1(settings["model"]), "policy": policy}
+    return zlib.crc32(state.pack([old, shards]))
+
+
+_WORDS = "half_life pairs stop_words vocabulary keywords max_words"
+_SETTINGS_1 = {
+    "policy": "wait max_age max_pending max_pending_bytes max_remembered max_remembered_bytes"
+    " expire_after drift_delta",
+    "AutoNB": f"types {_WORDS}",
+    "MultinomialNB": f"alpha class_prior decision pseudo_counts unseen {_WORDS}",
+    "BernoulliNB": f"alpha class_prior decision pseudo_counts unseen {_WORDS}",
+    "ComplementNB": f"alpha class_prior decision unseen {_WORDS}",
+    "CategoricalNB": "alpha class_prior decision pseudo_counts unseen half_life max_words",
+    "GaussianNB": "var_smoothing class_prior decision half_life",
+    "MixedNB": f"alpha var_smoothing types class_prior decision pseudo_counts unseen {_WORDS}",
+    "BayesianRegression": "degree prior_variance prior_mean noise_variance intercept fields"
+    " half_life",
+    "PolynomialPosterior": "max_degree hyperparameters field half_life",
+    "HypothesisPosterior": "hypotheses prior predict threshold switch_rate",
+    "Bernoulli": "p",
+    "Categorical": "probabilities",
+    "Gaussian": "mean stddev",
+    "Poisson": "rate",
+    "Distribution": "name args kwargs",
+    "Polynomial": "coefficients noise field",
+    "Curve": "function noise field",
+    "LogLikelihood": "function classes",
+}
+
+
+def _description_1(described: Any) -> Any:
+    if isinstance(described, list):
+        return list(map(_description_1, described))
+    if not isinstance(described, dict):
+        return described
+    if described.get("kind") in _SETTINGS_1:
+        names = _SETTINGS_1[described["kind"]].split()
+        described = described | {"settings": {name: described["settings"][name] for name in names}}
+    return {name: _description_1(value) for name, value in described.items()}
+
+
+def _model_1(learnt: Plain) -> Plain:
+    if "learners" in learnt:
+        return learnt | {"learners": list(map(_model_1, learnt["learners"]))}
+    if "evidence" not in learnt:
+        return learnt
+    fields = [{"name": name, "kind": kind} for name, kind in learnt["fields"]]
+    evidence = _evidence_1(learnt["evidence"], fields)
+    new = learnt | {"tokeniser": 1, "fields": fields, "evidence": evidence}
+    if learnt.get("trial"):
+        rival, log_odds, labels_left = learnt["trial"]
+        rival = _evidence_1(rival, fields)
+        standing = _standing_1(evidence["mix"], rival["mix"], log_odds, 3000 - labels_left)
+        new["trial"] = {"rival": rival, "standing": standing}
+    return new
+
+
+def _evidence_1(evidence: Plain, fields: list[Plain]) -> Plain:
+    tally = dict(zip(("labels", "evicted", "next_selection", "scale"), evidence["table"]["tally"]))
+    new = evidence | {"table": evidence["table"] | {"tally": tally}}
+    if not (tuning := new.pop("tuning", None)):
+        return new
+    habits, trends, blend = tuning["habits"], tuning["trends"], tuning["blend"]
+    labels = evidence["table"]["class_weights"] / tally["scale"]
+    sums = {"recent_labels": habits[0], "latest_labels": habits[1], "bias": habits[2]}
+    sums |= {"latest_moments": trends[..., :3], "slopes": trends[..., 3]}
+    # Its sure answers were not counted, but were calibrated on all its labels.
+    sure = min(labels.sum() - labels.max(initial=0), 2000.0)
+    return new | {
+        "sums": sums | {"slope_squares": trends[..., 4]},
+        "weights": {
+            "names": _score_names_1(tuning["places"], fields),
+            "means": blend[-1],
+            "covariance": blend[:-1],
+        },
+        "confidence": {"calibration": tuning["calibration"], "tally": {"sure": sure}},
+        "mix": {"labels": labels, "sampled": 0 * labels, "last_labels": habits[1], "tally": {}},
+        "sample": None,
+    }
+
+
+def _score_names_1(places: Any, fields: list[Plain]) -> list[tuple[int, str]]:
+    names = dict(
+        enumerate((-1, name) for name in ("recent_prior", "latest_prior", "bias", "prior"))
+    )
+    of_numbers = "density", "latest_density", "slope"
+    of_counts = "likelihood", "share", "errors", "size"
+    for index, (rows, field) in enumerate(zip(places.tolist(), fields)):
+        for row, name in zip(rows, of_numbers if field["kind"] == 4 else of_counts):
+            names.setdefault(row, (index, name))
+    return [names[row] for row in sorted(names)]
+
+
+def _standing_1(old: Plain, rival: Plain, log_odds: float, labels: int) -> Plain:
+    """The rival keeps its lead, as far as its labels were of all the classes."""
+    seen = np.pad(rival["labels"], (0, len(old["labels"]) - len(rival["labels"])))
+    before, lead = (old["labels"] - seen).clip(0), min(max(log_odds + 15, 0.0), 100.0)
+    shares = before / max(before.sum(), 1)
+    leads = dict.fromkeys(("over_old", "over_shares", "over_last", "over_opposite"), lead)
+    spread = np.minimum(shares, seen / max(seen.sum(), 1)).sum() >= 0.5
+    say = spread / (1 + np.exp(15 - lead))
+    tally = leads | {"labels": labels, "labels_before": before.sum(), "say": say}
+    by_class = {"before": shares, "labels": seen, "recognised": 0 * seen}
+    return by_class | {"tally": tally}
+
+
+def _events_1(events: list[list[Any]], fields: FieldsRead) -> list[list[Any]]:
+    for event in filter(None, events):
+        if isinstance(event[0], list):  # a rejected record and the reason
+            event[0] = ["", ""]
+        else:
+            event[0] = _pruned(event[0], fields)
+    return events
+
+
+def _pruned(x: Any, fields: FieldsRead) -> Any:
+    if fields is None or x is None:
+        return x
+    return {name: x[name] for name in x if name in fields} if isinstance(x, dict) else {}
+
+
+def _snapshot_1(stored: Plain, fields: FieldsRead) -> tuple[Plain, int]:
+    """A key's state, and the number of learnt records in it."""
+    (counters, rejects), (scores, order, join, alarms) = stored["counts"], stored["parts"]
+    clock, texts_ahead, memories = join
+    records, labels, learnt = msgpack.decode(memories)
+    _events_1([held[0] for held in records + learnt] + [event for *_, event in order[0]], fields)
+    classifies = len(scores) > 1
+    for held in records if classifies else ():  # the chance of a new class, after the others
+        held[4] += np.array(1 / (counters.get("learned", 0) + 1), "<f4").tobytes()
+    held = {"records": records, "labels": labels, "learnt": learnt}
+    snapshot = {
+        "model": _model_1(stored["model"]),
+        "counters": counters,
+        "rejects": rejects,
+        "clock": stored["clock"],
+        "scores": dict(zip(("sums", "bins", "by_class", "counts", "leaders", "confusion"), scores)),
+        "order": dict(zip(("held", "newest", "released", "arrivals", "size"), order)),
+        "join": {"clock": clock, "texts_ahead": texts_ahead}
+        | {"held": np.frombuffer(msgpack.encode(held), np.uint8)},
+        "alarms": _alarms_1(alarms, classifies, fields),
+    }
+    return snapshot, len(learnt)
+
+
+def _alarms_1(alarms: list[Any], classifies: bool, fields: FieldsRead) -> Plain:
+    misses, shifts, counts, improvements, recent = alarms
+    new = {"misses": misses, "shifts": dict(zip(("window", "windows", "usual"), shifts))}
+    if classifies:
+        windows = [recent[start : start + 100] for start in range(0, len(recent), 100)]
+        words = [
+            Counter(word for x in xs for word in words_in(_pruned(x, fields))) for xs in windows
+        ]
+        new["words"] = [
+            {"records": len(xs), "words": dict(sorted(found.items()))}
+            for xs, found in zip(windows, words)
+        ]
+    else:
+        single = ((*x.items(), y) for x, y in recent if isinstance(x, dict) and len(x) == 1)
+        new["points"] = [(name, x, y) for (name, x), y in single if isinstance(x, float)]
+    return new | {"counts": counts, "improvements": improvements}

@@ -1,0 +1,195 @@
+"""A bounded, even sample of the records learnt, from which AutoNB rehearses in mixed order.
+
+A record is kept as the rows of its words in the table, with their weights. Each label draws a lot,
+and its record is kept while that is under a threshold, which falls whenever the sample is full.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from bayes_stream.compiled import Array, inlined, kernel, padded, signed
+from bayes_stream.features.bag import Bag, close_group, indices_in
+from bayes_stream.features.fields import NUMBER
+from bayes_stream.features.hashing import hash_of, keys_for
+from bayes_stream.instructions import mixed_product
+from bayes_stream.models.naive_bayes.table.layout import Table
+
+ERRORS_KEPT = 4
+RECORD = np.dtype(
+    [
+        ("stop", "i8"),  # where its items end
+        ("fingerprint", "u8"),  # finds it again, if it is unlearnt
+        ("weight", "f8"),  # as counted in the table; zero once it has been unlearnt
+        ("lot", "f4"),
+        ("label", "i4"),
+        (
+            "mistaken",
+            "u2",
+            (ERRORS_KEPT,),
+        ),  # the classes with the largest errors at its last lesson
+        ("errors", "f4", (ERRORS_KEPT,)),
+    ]
+)
+_TALLY = np.dtype([("records", "i8"), ("items", "i8"), ("most", "i8"), ("threshold", "f8")])
+ITEMS_PER_RECORD = 64  # the cap on items, as a multiple of the cap on records
+_MOST_ITEMS = 400  # of one record; a bag has room for so many, whatever block it was made for
+_KEPT_WHEN_FULL = 0.8
+_ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
+
+
+class Sample(NamedTuple):
+    records: Array
+    rows: Array  # an item is a word's row and weight, or else -1 - a field and its number
+    values: Array
+    tally: Array
+
+
+@inlined
+def _draw(count: int, turn: int) -> float:
+    """A number from 0 up to 1 that looks random, and is the same in every process."""
+    mixed = mixed_product(mixed_product(count + 1, _ODD[0]) + np.uint64(turn), _ODD[1])
+    return (mixed_product(mixed, _ODD[0]) >> np.uint64(40)) * 2.0**-24
+
+
+@kernel
+def lot_of(labels: int) -> float:
+    """That of the label which follows so many."""
+    return _draw(labels, signed(0))
+
+
+@inlined
+def pick(sample: Sample, labels: int, turn: int) -> int:
+    """A record drawn at random, or -1."""
+    index = int(_draw(labels, turn + 1) * sample.tally[0].records)
+    return index if sample.tally[0].records and sample.records[index].weight else -1
+
+
+@inlined
+def fingerprint(data: Any, parts: Array, first: int, stop: int) -> np.uint64:
+    """Of a packed record, whatever the order of its fields."""
+    total, at = np.uint64(0), parts[first - 1].end if first else 0
+    for part in parts[first:stop]:
+        keys = keys_for(signed(part.field), signed(np.float64(part.value).view(np.int64)))
+        total, at = total + hash_of(data, at, part.end - at, keys), part.end
+    return total
+
+
+@inlined
+def _size(groups: Array) -> int:
+    return min(signed(len(indices_in(groups))) + len(groups), _MOST_ITEMS)
+
+
+@inlined
+def has_room(sample: Sample, groups: Array, lot: float) -> bool:
+    tally = sample.tally[0]
+    fits = tally.records < len(sample.records) and tally.items + _size(groups) <= len(sample.rows)
+    return fits or lot >= tally.threshold
+
+
+@inlined
+def keep(sample: Sample, bag: Bag, groups: Array, label: int, weight: float, lot: float) -> Any:
+    """Add a record that has just been counted, or the start of a long one."""
+    tally = sample.tally[0]
+    record, at, end = sample.records[tally.records], tally.items, tally.items + _size(groups)
+    for group in groups:
+        if group.kind == NUMBER and at < end:
+            sample.rows[at], sample.values[at], at = -1 - group.field, group.number, at + 1
+        for feature in bag.features[group.first : group.stop]:
+            if feature.row >= 0 and at < end:
+                sample.rows[at], sample.values[at], at = feature.row, feature.value, at + 1
+    record.stop, record.label, record.weight, record.lot = at, label, weight, lot
+    tally.records, tally.items = tally.records + 1, at
+    return record
+
+
+@inlined
+def recall(sample: Sample, index: int, table: Table, bag: Bag) -> int:
+    """Put a record in the bag, weighed, and return the number of groups."""
+    groups = count = signed(0)
+    for at in range(sample.records[index - 1].stop if index else 0, sample.records[index].stop):
+        row, value = signed(sample.rows[at]), sample.values[at]
+        if row < 0:
+            groups = close_group(bag, groups, -1 - row, signed(NUMBER), value, count)
+            continue
+        word, feature, count = table.words[row], bag.features[count], count + 1
+        feature.hash, feature.value = word.hash, value
+        groups = close_group(bag, groups, signed(word.field), signed(word.kind), 0.0, count)
+    return groups
+
+
+@inlined
+def discard(sample: Sample, label: int, fingerprint: np.uint64) -> None:
+    """Blank the newest copy of a record, if it is here."""
+    for index in range(sample.tally[0].records - 1, -1, -1):
+        record = sample.records[index]
+        if record.fingerprint == fingerprint and record.label == label and record.weight:
+            record.weight, record.fingerprint = 0.0, 0
+            for at in range(sample.records[index - 1].stop if index else 0, record.stop):
+                sample.rows[at], sample.values[at] = 0, 0.0
+            return
+
+
+def new_sample(most: int) -> Sample:
+    tally = np.array([(0, 0, most, 1.0 if most else 0.0)], _TALLY)
+    return Sample(np.zeros(0, RECORD), np.zeros(0, np.int32), np.zeros(0), tally)
+
+
+def records_of(sample: Sample) -> Array:
+    return sample.records[: sample.tally["records"][0]]
+
+
+def _filled(sample: Sample, records: Array, rows: Array, values: Array) -> Sample:
+    """With these contents, and room for as much again, up to the caps."""
+    most, size = int(sample.tally["most"][0]), len(rows)
+    sample.tally[["records", "items"]] = (len(records), size)
+    items = min(2 * size + _MOST_ITEMS, _most_items(most))
+    room = padded(records, min(2 * len(records) + 16, most))
+    return Sample(room, padded(rows, items), padded(values, items), sample.tally)
+
+
+def _most_items(most: int) -> int:
+    return most and most * ITEMS_PER_RECORD + _MOST_ITEMS
+
+
+def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
+    """Some of the records. `new_rows` says where the table's words have gone; -1 is nowhere."""
+    records, items = records_of(sample), sample.tally["items"][0]
+    rows, values = sample.rows[:items], sample.values[:items]
+    kept = kept & (records["weight"] > 0)
+    staying = np.repeat(kept, np.diff(records["stop"], prepend=0))
+    if new_rows is not None:
+        moved = new_rows[rows.clip(0)]
+        staying, rows = staying & ((rows < 0) | (moved >= 0)), np.where(rows < 0, rows, moved)
+    records = records[kept]
+    records["stop"] = np.append(0, np.cumsum(staying))[records["stop"]]
+    return _filled(sample, records, rows[staying].astype(np.int32), values[staying])
+
+
+def with_room(sample: Sample, groups: Array, lot: float) -> Sample:
+    """For one more record, whose lot may then no longer win."""
+    size = min(int(groups["stop"].max(initial=0)) + len(groups), _MOST_ITEMS)
+    while True:
+        records, items, most, threshold = sample.tally[0].tolist()
+        if lot >= threshold or (records < len(sample.records) and items + size <= len(sample.rows)):
+            return sample
+        if records < most and items + size <= _most_items(most):
+            return _filled(sample, records_of(sample), sample.rows[:items], sample.values[:items])
+        sample.tally["threshold"] = threshold * _KEPT_WHEN_FULL
+        sample = only(sample, records_of(sample)["lot"] < sample.tally["threshold"])
+
+
+def export(sample: Sample) -> dict[str, Any]:
+    _, items, _, threshold = sample.tally[0].tolist()
+    records = {name: records_of(sample)[name].copy() for name in RECORD.names or ()}
+    contents = {"rows": sample.rows[:items], "values": sample.values[:items]}
+    return {"records": records, "threshold": threshold} | contents
+
+
+def restore(empty: Sample, state: Mapping[str, Any]) -> Sample:
+    records = np.zeros(len(state["records"]["stop"]), RECORD)
+    for name, column in state["records"].items():
+        records[name] = column
+    empty.tally["threshold"] = state["threshold"]
+    return _filled(empty, records, state["rows"], state["values"])

@@ -1,0 +1,64 @@
+"""The transform's two steps, over state that a test holds as a runner would."""
+
+from apache_beam.utils.timestamp import Timestamp
+
+from bayes_stream.beam.learning import Durability, Learn
+from bayes_stream.beam.packing import Pack
+from bayes_stream.formats.predictions import Predictions
+from bayes_stream.learner.events import Policy
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.shard import Recipe
+
+
+class Cell:
+    """A value, a bag or a timer, which counts the bytes that it is given."""
+
+    def __init__(self, value=None):
+        self.value, self.written = value, 0
+
+    def read(self):
+        return self.value
+
+    def write(self, data):
+        self.value, self.written = data, self.written + len(data)
+
+    def add(self, data):
+        self.value.append(data)
+        self.written += len(data)
+
+    def clear(self):
+        self.value = []
+
+    def set(self, time):
+        self.value = time
+
+
+class RunnerState:
+    def __init__(self, model, policy=None, **fields):
+        self.stamp, self.log, self.timer = Cell(), Cell([]), Cell()
+        self._layout = Layout(**fields)
+        self.deploy(model, policy)
+
+    def deploy(self, model, policy=None):
+        recipe = Recipe(model, policy or Policy())
+        self._pack, self._learn = Pack(self._layout, recipe, 1), Learn(recipe, 1, 10, Durability())
+        return self
+
+    @property
+    def written(self):
+        return self.stamp.written + self.log.written
+
+    def restart(self):
+        CACHE.clear()
+        return self
+
+    def learn(self, block):
+        outputs = self._learn.process((0, block), self.stamp, self.log, self.timer)
+        return [row for out in outputs if type(out) is Predictions for row in out.rows()]
+
+    def feed(self, records):
+        self._pack.start_bundle()
+        blocks = [b for record in records for b in self._pack.process(record, Timestamp(-1)) or ()]
+        blocks += self._pack.finish_bundle()
+        return [row for block in blocks for row in self.learn(block.value[1])]

@@ -1,0 +1,21 @@
+import subprocess
+import sys
+
+PROGRAM = """
+import numpy as np
+from bayes_stream.compiled import copy_runs
+
+for kind in np.float64, np.uint16:
+    start, length, place = np.array([[1], [2], [0]])
+    copy_runs(np.arange(3, dtype=kind), start, length, target := np.zeros(2, kind), place)
+    assert target.tolist() == [1, 2]
+"""
+
+
+def test_machine_code_filed_under_another_signature_is_not_run(tmp_path, monkeypatch):
+    """As can happen when two processes compile at once."""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    subprocess.run([sys.executable, "-c", PROGRAM], check=True)
+    first, second = tmp_path.rglob("*.nbc")
+    first.write_bytes(second.read_bytes())
+    subprocess.run([sys.executable, "-c", PROGRAM], check=True)
