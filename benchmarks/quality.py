@@ -19,17 +19,15 @@ from tests.learners import Driver
 
 
 def _judged(posteriors, columns, novelty=None):
-    """Accuracy, log loss, calibration error in 15 bins of the top class's probability, and the
-    log loss without each class's first record."""
+    """Accuracy, log loss, and calibration error in 15 bins of the top class's probability."""
     confidence = posteriors.max(axis=1).clip(0)
     right = (posteriors.argmax(axis=1) == columns) & (confidence > 0)
-    chances, first = posteriors[range(len(columns)), columns], np.unique(columns, True)[1]
+    chances = posteriors[range(len(columns)), columns]
     if novelty is not None:
         chances = np.where(chances == ABSENT, novelty, chances)
     losses = -np.log(chances.clip(1e-15))
-    later = np.delete(losses, first)
     gaps = np.bincount(np.minimum(confidence * 15, 14).astype(int), right - confidence)
-    return right.mean(), losses.mean(), np.abs(gaps).sum() / len(right), later.mean()
+    return right.mean(), losses.mean(), np.abs(gaps).sum() / len(right)
 
 
 def _ours(xs, ys, model=None, skip=0):
@@ -51,8 +49,8 @@ def _vowpal(texts, labels, scratch):
         )
         values = re.findall(r":(\S+)", (scratch / "out").read_text())
         found.append(_judged(np.array(values, float).reshape(len(labels), -1), columns))
-    accuracies, losses, _, later_losses = zip(*found)
-    return max(accuracies), min(losses), min(later_losses)
+    accuracies, losses, _ = zip(*found)
+    return max(accuracies), min(losses)
 
 
 def _figures(values):
@@ -66,18 +64,17 @@ def accuracy(data, scratch):
         xs, ys = data.pairs(name)
         shuffled = random.Random(0).sample(ys, len(ys))
         commonest = Counter(ys).most_common(1)[0][1] / len(ys)
-        yield name, *_figures([*_ours(xs, ys)[:3], _ours(xs, shuffled)[0], commonest])
+        yield name, *_figures([*_ours(xs, ys), _ours(xs, shuffled)[0], commonest])
         if name == "elec2":
-            yield f"{name}, time_series", *_figures(_ours(xs, ys, bs.AutoNB(time_series=True))[:3])
+            yield f"{name}, time_series", *_figures(_ours(xs, ys, bs.AutoNB(time_series=True)))
 
 
 def short_streams(data, scratch):
-    """On the first 2,000 records, AutoNB and then a tuned Vowpal Wabbit: accuracy, log loss, and
-    log loss without each class's first record. Only Vowpal Wabbit is told the classes."""
+    """On the first 2,000 records, AutoNB and then a tuned Vowpal Wabbit: accuracy and log loss.
+    Only Vowpal Wabbit is told the classes."""
     for name in data.texts:
         xs, ys = (part[:2000] for part in data.pairs(name))
-        right, loss, _, later_loss = _ours(xs, ys)
-        yield name, *_figures([right, loss, later_loss, *_vowpal(xs, ys, scratch)])
+        yield name, *_figures([*_ours(xs, ys)[:2], *_vowpal(xs, ys, scratch)])
 
 
 def first_labels(data, scratch):

@@ -89,12 +89,6 @@ def _take_lesson(
 
 
 @inlined
-def _rehearsals(records: int) -> int:
-    """For a label that may not teach. A short stream needs more, for its last class to be met."""
-    return max(2, min(8, 16_384 // (records + 1)))
-
-
-@inlined
 def _spare_errors(learnt: Learnt, groups: Array, scores: Array) -> None:
     """Others' errors on a sampled record's rare words bear its mark, so it can say nothing of the
     weight of a text's errors. That returns slowly to where it began."""
@@ -214,7 +208,7 @@ def predict_and_learn(
             record.fingerprint = sample.fingerprint(data, parts, first, step.end)
             if teaches:
                 lessons.store_errors(record, errors)
-        turns = 0 if teaches else _rehearsals(kept.tally[0].records)
+        turns = 0 if teaches else sample.rehearsals(kept)
         for turn in range(turns):
             drawn = sample.pick(kept, table.tally[0].labels, turn)
             if drawn >= 0 and lessons.has_others(table, signed(kept.records[drawn].label)):

@@ -60,6 +60,15 @@ def lot_of(labels: int) -> float:
 
 
 @inlined
+def rehearsals(sample: Sample) -> int:
+    """For each label that may not teach. A short stream needs more, for its last class to be met,
+    and long records, which take longer, need fewer."""
+    tally = sample.tally[0]
+    wanted = max(2, min(8, 16_384 // (tally.records + 1)))
+    return max(1, min(wanted, wanted * ITEMS_PER_RECORD * tally.records // (tally.items + 1)))
+
+
+@inlined
 def pick(sample: Sample, labels: int, turn: int) -> int:
     """A record drawn at random, or -1."""
     index = int(_draw(labels, turn + 1) * sample.tally[0].records)
