@@ -30,12 +30,22 @@ def entry(old: Entry, fields: FieldsRead) -> Entry:
     """Of its records it keeps only the `fields` that the model reads."""
     data, records = old.data, old.records
     if old.version < 2 and old.kind == "events":
-        batches = [[source, _events_1(events, fields)] for source, events in msgpack.decode(data)]
+        batches = _batches_1(data, fields)
+        for _, events in batches:
+            events[:] = (event[:2] if event[0] == _REJECTION else event for event in events)
         data, records = msgpack.encode(batches), sum(len(events) for _, events in batches)
     elif old.version < 2 and old.kind in ("snapshot", "seed"):
         snapshot, records = _snapshot_1(state.load(data), fields)
         data = state.dump(snapshot)
     return structs.replace(old, data=data, records=records, version=state.VERSION)
+
+
+def block(data: bytes) -> bytes:
+    """One may be on its way between two steps when a pipeline is updated."""
+    if data[0] >> 4 != 0x9:  # MessagePack's short array
+        return data
+    batches = msgpack.decode(data)[0].items()
+    return msgpack.encode({"batches": {k: msgpack.encode(_batches_1(b, None)) for k, b in batches}})
 
 
 def runner_stamp(stored: Any) -> Plain:
@@ -52,11 +62,11 @@ def runner_change(stored: Any) -> Plain:
     return stored
 
 
-def settings_checksum_1(settings: Mapping[str, Any], shards: int) -> int:
+def settings_checksum_1(settings: Mapping[str, Any]) -> int:
     """All that a runner's state of format 1 kept of its settings."""
     policy = {name: settings["policy"][name] for name in _SETTINGS_1["policy"].split()}
     old = {"model": _description_1(settings["model"]), "policy": policy}
-    return zlib.crc32(state.pack([old, shards]))
+    return zlib.crc32(state.pack([old, settings["shards"]]))
 
 
 _WORDS = "half_life pairs stop_words vocabulary keywords max_words"
@@ -119,6 +129,8 @@ def _evidence_1(evidence: Plain, fields: list[Plain]) -> Plain:
         return new
     habits, trends, blend = tuning["habits"], tuning["trends"], tuning["blend"]
     labels = evidence["table"]["class_weights"] / tally["scale"]
+    if labels.sum() > tally["labels"]:  # they were weighted
+        labels = labels * tally["labels"] / labels.sum()
     sums = {"recent_labels": habits[0], "latest_labels": habits[1], "bias": habits[2]}
     sums |= {"latest_moments": trends[..., :3], "slopes": trends[..., 3]}
     # Its sure answers were not counted, but were calibrated on all its labels.
@@ -161,13 +173,22 @@ def _standing_1(old: Plain, rival: Plain, log_odds: float, labels: int) -> Plain
     return by_class | {"tally": tally}
 
 
-def _events_1(events: list[list[Any]], fields: FieldsRead) -> list[list[Any]]:
-    for event in filter(None, events):
-        if isinstance(event[0], list):  # a rejected record and the reason
-            event[0] = ["", ""]
-        else:
-            event[0] = _pruned(event[0], fields)
-    return events
+_EVENT, _REJECTION, _RELEASE, _RETIREMENT, _DROP = range(5)
+
+
+def _batches_1(data: bytes, fields: FieldsRead) -> list[list[Any]]:
+    return [
+        [source, [_event_1(e, fields) for e in events]] for source, events in msgpack.decode(data)
+    ]
+
+
+def _event_1(old: list[Any], fields: FieldsRead) -> list[Any]:
+    x, label, id, time, place, weight, kind = old + [None, None, None, None, 0, 1.0, 0][len(old) :]
+    if kind == _EVENT:
+        return [kind, _pruned(x, fields), label, id, time, place, weight]
+    if kind == _REJECTION:
+        return [kind, label, x[1], x[0], place]
+    return [kind, *{_RELEASE: [time or 0], _RETIREMENT: [label], _DROP: []}[kind]]
 
 
 def _pruned(x: Any, fields: FieldsRead) -> Any:
@@ -181,7 +202,11 @@ def _snapshot_1(stored: Plain, fields: FieldsRead) -> tuple[Plain, int]:
     (counters, rejects), (scores, order, join, alarms) = stored["counts"], stored["parts"]
     clock, texts_ahead, memories = join
     records, labels, learnt = msgpack.decode(memories)
-    _events_1([held[0] for held in records + learnt] + [event for *_, event in order[0]], fields)
+    labels_come_apart = bool(records or labels or counters.get("delayed_labels"))
+    for held in records + labels + learnt:
+        held[0] = _event_1(held[0], fields)
+    for waiting in order[0]:
+        waiting[2] = _event_1(waiting[2], fields)
     classifies = len(scores) > 1
     for held in records if classifies else ():  # the chance of a new class, after the others
         held[4] += np.array(1 / (counters.get("learned", 0) + 1), "<f4").tobytes()
@@ -193,8 +218,8 @@ def _snapshot_1(stored: Plain, fields: FieldsRead) -> tuple[Plain, int]:
         "clock": stored["clock"],
         "scores": dict(zip(("sums", "bins", "by_class", "counts", "leaders", "confusion"), scores)),
         "order": dict(zip(("held", "newest", "released", "arrivals", "size"), order)),
-        "join": {"clock": clock, "texts_ahead": texts_ahead}
-        | {"held": np.frombuffer(msgpack.encode(held), np.uint8)},
+        "join": {"clock": clock, "held": np.frombuffer(msgpack.encode(held), np.uint8)},
+        "fields": {"texts_ahead": texts_ahead, "labels_come_apart": labels_come_apart},
         "alarms": _alarms_1(alarms, classifies, fields),
     }
     return snapshot, len(learnt)

@@ -37,10 +37,9 @@ def predictions(events):
 
 
 if __name__ == "__main__":
-    from bayes_stream.formats.reading.readers import Reading
-    from bayes_stream.job.cluster.sources import read_topic
-    from bayes_stream.job.cluster.submit import runner_options
-    from bayes_stream.job.topics import Topic
+    from bayes_stream.job.sources.base import Options
+    from bayes_stream.job.sources.kafka import Kafka
+    from bayes_stream.job.submit import runner_options
     from benchmarks import pickled
 
     def tally(_, path=sys.argv[2]):
@@ -52,5 +51,6 @@ if __name__ == "__main__":
         [*sys.argv[3:], "--max_bundle_time_mills=1000", "--max_bundle_size=1000"], True
     )
     with beam.Pipeline(options=options) as pipeline:
-        placed = read_topic(pipeline, Topic.parse(sys.argv[1]), Reading(), {})
-        _ = pickled.predictions(placed | beam.Map(lambda each: each.record)) | beam.Map(tally)
+        (chunks,) = Kafka.expand(pipeline, [sys.argv[1]], Options())
+        records = chunks | beam.FlatMap(lambda chunk: chunk.records)
+        _ = pickled.predictions(records) | beam.Map(tally)

@@ -7,8 +7,8 @@ import argparse
 import tomllib
 
 from bayes_stream.formats import storage
-from bayes_stream.job.cluster.submit import submit
 from bayes_stream.job.settings import merged
+from bayes_stream.job.submit import submit
 from bayes_stream.learner.intake.layout import ROLES
 
 

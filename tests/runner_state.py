@@ -1,12 +1,13 @@
 """The transform's two steps, over state that a test holds as a runner would."""
 
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.utils.timestamp import MIN_TIMESTAMP
 
 from bayes_stream.beam.learning import Durability, Learn
 from bayes_stream.beam.packing import Pack
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards.cache import CACHE
 from bayes_stream.learner.shards.shard import Recipe
 
@@ -42,7 +43,10 @@ class RunnerState:
 
     def deploy(self, model, policy=None):
         recipe = Recipe(model, policy or Policy())
-        self._pack, self._learn = Pack(self._layout, recipe, 1), Learn(recipe, 1, 10, Durability())
+        self._pack, self._learn = (
+            Pack(self._layout, recipe, 1),
+            Learn(recipe, 1, Output(), Durability()),
+        )
         return self
 
     @property
@@ -59,6 +63,6 @@ class RunnerState:
 
     def feed(self, records):
         self._pack.start_bundle()
-        blocks = [b for record in records for b in self._pack.process(record, Timestamp(-1)) or ()]
+        blocks = [b for record in records for b in self._pack.process(record, MIN_TIMESTAMP) or ()]
         blocks += self._pack.finish_bundle()
         return [row for block in blocks for row in self.learn(block.value[1])]

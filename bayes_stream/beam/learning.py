@@ -1,11 +1,9 @@
 """The stateful step: a shard of learners behind Beam's state."""
 
+import logging
 import time
-import zlib
-from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import accumulate, groupby
 from typing import Any, NamedTuple
 
@@ -19,10 +17,10 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from bayes_stream import migrations
-from bayes_stream.formats import state
+from bayes_stream.beam.rows import Row
+from bayes_stream.beam.shard_state import ShardState, Stamp
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.formats.checkpoints.saved import Saved, ShardFile
+from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, shard_files
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Output
@@ -33,11 +31,10 @@ from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, Block, Recipe, S
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
 _ROWS_AT_ONCE = 5000  # predictions in an element, roughly
-_WORTH_A_THREAD = 2 << 20  # bytes of events
-_EMIT_EVERY = 0.1  # seconds
-_PIECE = 16 << 20  # bytes; Dataflow allows a state value 80 MB
 _WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
+# How far superseded entries may swell storage. Rewriting holds up a commit, and disk is cheap.
+_GROWTH_IN_STATE, _GROWTH_ON_DISK = 2, 4
 
 
 class Checkpoint(NamedTuple):
@@ -48,42 +45,33 @@ class Checkpoint(NamedTuple):
     entries: list[Entry]
 
 
+class Commit(msgspec.Struct):
+    """What a block did to its shard, for a caller that stores it."""
+
+    entries: list[Entry]
+    whole: bool  # whether these replace all earlier entries
+    stamp: int
+    totals: dict[str, Any]
+    types: dict[str, str]
+    keys: int
+    clock: int
+    due: int | None
+
+
 @dataclass(frozen=True)
 class Durability:
-    """Where a shard comes from when its state is empty, and what it leaves behind."""
+    """Where a shard comes from when its state is empty, and what it leaves behind.
+
+    With `commits`, the runner keeps nothing: each block gives a `Commit`, which the caller adds to
+    the checkpoint before it sends the next.
+    """
 
     checkpoint: str | None = None
     start_from: str | None = None
     every: float = CHECKPOINT_EVERY
     launch: int = 0
     keyed: bool = False
-
-
-class Stamp(msgspec.Struct):
-    version: int
-    settings: int  # a checksum of them
-    stamp: int = 0
-    pieces: int = 0
-    timer: int | None = None
-    checkpointed: float = 0.0
-
-
-class Change(msgspec.Struct, omit_defaults=True):
-    """What one call added to the bag. The first since it was emptied has the settings."""
-
-    entries: list[Entry]
-    settings: dict[str, Any] | None = None
-
-
-class Applied(NamedTuple):
-    """What a block did to its shard."""
-
-    number: int
-    block: Block
-    shard: Shard
-    entries: list[Entry]
-    whole: bool  # whether these replace all earlier entries
-    out: Output
+    commits: bool = False
 
 
 class Learn(beam.DoFn):
@@ -93,12 +81,10 @@ class Learn(beam.DoFn):
     LOG = userstate.BagStateSpec("log", coders.BytesCoder())
     TIMER = userstate.TimerSpec("due", TimeDomain.WATERMARK)
 
-    GROWTH = 2  # how far superseded entries may swell storage
-
-    def __init__(self, recipe: Recipe, shards: int, top: int, durability: Durability) -> None:
-        self._recipe, self._shards, self._top, self._durability = recipe, shards, top, durability
-        self._settings = recipe.settings | {"shards": shards}
-        self._checksum = zlib.crc32(state.pack(self._settings))
+    def __init__(self, recipe: Recipe, shards: int, blank: Output, durability: Durability) -> None:
+        self._recipe, self._shards, self._blank, self._where = recipe, shards, blank, durability
+        self._state = ShardState(recipe.settings | {"shards": shards})
+        self._has_warned = durability.commits
 
     def process(
         self,
@@ -107,10 +93,10 @@ class Learn(beam.DoFn):
         log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
-        return self._apply(element[0], self._block_in(element[1]), stamp, log, timer)
-
-    def _block_in(self, value: bytes) -> Block:
-        return decode_block(value)
+        number, block = element[0], decode_block(element[1])
+        if self._where.commits:
+            return self._commit(number, block)
+        return self._apply(number, block, stamp, log, timer)
 
     @userstate.on_timer(TIMER)
     def on_timer(
@@ -126,70 +112,53 @@ class Learn(beam.DoFn):
         until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
         return self._apply(number, Block({}, until, ending=ending), stamp, log, timer)
 
+    def _commit(self, number: int, block: Block) -> Iterator[Any]:
+        shard, out = CACHE.take(block.stamp) or Shard(self._origin(number)), self._blank.fresh()
+        entries, whole = shard.take(block, self._recipe, out, _GROWTH_ON_DISK)
+        CACHE.put(stamp := new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
+        figures = dict(out.totals), out.types, len(shard.logs), shard.clock, shard.due
+        return self._emit(out, Commit(entries, whole, stamp, *figures))
+
     def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
-        head, recipe, out = self._read(stamp, block), self._recipe, Output(self._top)
-        shard = self._is_current(head) and CACHE.take(head.stamp)
+        head, out = self._state.read_stamp(stamp.read()), self._blank.fresh()
+        head.digest = block.digest or head.digest
+        shard = self._state.is_current(head) and CACHE.take(head.stamp)
         shard = shard or self._load(number, head, log)
-        apply = partial(shard.apply, block.batches, recipe, out, block.snapshot_at)
-        large = sum(map(len, block.batches.values())) >= _WORTH_A_THREAD
-        entries = (yield from _emitting(apply, out)) if large else apply()
-        if block.release is not None:
-            entries += shard.release(block.release, recipe, out)
-        if block.ending:
-            entries += shard.settle(recipe)
-        whole = shard.take_rewrite(self.GROWTH)
-        head.stamp = new_stamp()
-        applied = Applied(number, block, shard, shard.entries() if whole else entries, whole, out)
-        saved = self._keep(applied, head, log, timer)
+        self._write(head, log, *shard.take(block, self._recipe, out, _GROWTH_IN_STATE))
+        if not block.ending:
+            self._arm(timer, head, shard.due, fired=block.release is not None)
+        head.stamp, saved = new_stamp(), self._checkpoint(number, shard, head, block.ending)
         stamp.write(msgspec.msgpack.encode(head))
-        CACHE.put(head.stamp, shard, shard.nbytes, recipe.cache_bytes)
-        yield from _emit(out, saved)
+        CACHE.put(head.stamp, shard, shard.nbytes, self._recipe.cache_bytes)
+        return self._emit(out, saved)
 
-    def _keep(self, applied: Applied, head: Stamp, log: Any, timer: Any) -> Checkpoint | None:
-        """Make a block's effects durable. Only the timer asks for a release."""
-        self._store(applied.entries, applied.whole, head, log)
-        ending, fired = applied.block.ending, applied.block.release is not None
-        if not ending:
-            self._arm(timer, head, applied.shard.due, fired)
-        return self._checkpoint(applied.number, applied.shard, head, ending)
-
-    def _read(self, stamp: Any, block: Block) -> Stamp:
-        if not (stored := stamp.read()):
-            return Stamp(state.VERSION, self._checksum, block.stamp, checkpointed=time.time())
-        head = msgspec.convert(migrations.runner_stamp(msgspec.msgpack.decode(stored)), Stamp)
-        state.check_version(head.version, "the runner's state")
-        return head
-
-    def _is_current(self, head: Stamp) -> bool:
-        return head.version == state.VERSION and head.settings == self._checksum
+    def _write(self, head: Stamp, log: Any, entries: list[Entry], whole: bool) -> None:
+        written = self._state.write(head, log, entries, whole)
+        Metrics.counter(NAMESPACE, "state_bytes_written").inc(written)
 
     def _load(self, number: int, head: Stamp, log: Any) -> Shard:
-        if not head.pieces:
-            entries = self._origin(number)
+        if head.pieces:
+            shard = Shard(self._state.read(head, log))
+            if self._state.is_current(head):
+                return shard
         else:
-            changes = list(_changes_in(log.read()))
-            entries = [entry for change in changes for entry in change.entries]
-            if self._is_current(head):
-                return Shard(entries)
-            self._require_same_settings(head, changes[0])
-        shard = Shard(map(self._recipe.up_to_date, Shard(entries).entries()))
-        head.version, head.settings = state.VERSION, self._checksum
-        self._store(shard.entries(), True, head, log)
+            head.launch = self._launch_with(head.digest, number)
+            shard = Shard(self._origin(number, head.launch))
+        shard = Shard(map(self._recipe.up_to_date, shard.entries()))
+        self._write(head, log, shard.entries(), True)
         return shard
 
-    def _require_same_settings(self, head: Stamp, first: Change) -> None:
-        if first.settings:
-            origins.require_same(first.settings, self._settings, "the runner")
-        elif head.settings != migrations.settings_checksum_1(self._settings, self._shards):
-            raise state.StateError(
-                "the runner's state was made under another model, policy or number of shards."
-                " Restore the old settings, or start a new job from the old one's checkpoint."
-            )
+    def _launch_with(self, digest: int, number: int) -> int:
+        """If the last launch had this very input, its later steps may have failed. So we go back
+        to where it began, and give its predictions again."""
+        files = shard_files(self._where.checkpoint) if digest and self._where.checkpoint else []
+        own = [f for f in files if f.final and (f.shards != self._shards or f.shard == number)]
+        return own[-1].launch if own and own[-1].digest == digest else 0
 
-    def _origin(self, number: int) -> list[Entry]:
-        where, recipe = self._durability, self._recipe
+    def _origin(self, number: int, launch: int = 0) -> list[Entry]:
+        where, recipe = self._where, self._recipe
         # This launch's own checkpoints are ahead of a runner that is replaying its input.
-        if where.checkpoint and (saved := Saved(where.checkpoint, where.launch)):
+        if where.checkpoint and (saved := Saved(where.checkpoint, launch or where.launch)):
             origins.require_same(saved.settings, recipe.settings, saved.folder)
             if saved.has(number, self._shards) or not where.start_from:
                 return origins.entries_in(saved, number, self._shards)
@@ -198,21 +167,11 @@ class Learn(beam.DoFn):
             return origins.carried_over(saved, recipe, where.keyed, number, self._shards)
         return []
 
-    def _store(self, entries: list[Entry], whole: bool, head: Stamp, log: Any) -> None:
-        if whole:
-            log.clear()
-        change = msgspec.msgpack.encode(Change(entries, self._settings if whole else None))
-        framed = len(change).to_bytes(8) + change
-        for start in range(0, len(framed), _PIECE):
-            log.add(head.pieces.to_bytes(8) + framed[start : start + _PIECE])
-            head.pieces += 1
-        Metrics.counter(NAMESPACE, "state_bytes_written").inc(len(framed))
-
     def _checkpoint(self, number: int, shard: Shard, head: Stamp, final: bool) -> Checkpoint | None:
-        if not final and time.time() - head.checkpointed < self._durability.every:
+        if not final and time.time() - head.checkpointed < self._where.every:
             return None
-        head.checkpointed = time.time()
-        file = ShardFile(self._durability.launch, final, number, self._shards)
+        head.checkpointed, launch = time.time(), head.launch or self._where.launch
+        file = ShardFile(launch, final, number, self._shards, head.digest * final)
         return Checkpoint(file, self._recipe.settings, shard.entries())
 
     def _arm(self, timer: Any, head: Stamp, due: int | None, fired: bool) -> None:
@@ -224,45 +183,18 @@ class Learn(beam.DoFn):
             timer.set(Timestamp(micros=wanted))
             head.timer = wanted
 
-
-def _changes_in(pieces: Iterable[bytes]) -> Iterator[Change]:
-    """A bag has no order, so each piece starts with its number, and each change with its size."""
-    rest = memoryview(b"".join(piece[8:] for piece in sorted(pieces)))
-    while rest:
-        end = 8 + int.from_bytes(rest[:8])
-        yield msgspec.convert(migrations.runner_change(msgspec.msgpack.decode(rest[8:end])), Change)
-        rest = rest[end:]
-
-
-def _take_predictions(out: Output) -> Iterator[Predictions]:
-    ready = out.predictions[:]
-    del out.predictions[: len(ready)]  # another thread may be adding more
-    ends = accumulate(map(len, ready))
-    for _, parts in groupby(ready, lambda _: next(ends) // _ROWS_AT_ONCE):
-        yield Predictions.joined(list(parts))
-
-
-def _emitting(apply: Callable[[], list[Entry]], out: Output) -> Generator[Any, None, list[Entry]]:
-    """Learn in another thread, so that the later steps can work on the first predictions."""
-    with ThreadPoolExecutor(1) as thread:
-        applying = thread.submit(apply)
-        while not wait([applying], _EMIT_EVERY).done:
-            yield from _take_predictions(out)
-    return applying.result()
-
-
-def _emit(out: Output, saved: Checkpoint | None) -> Iterator[Any]:
-    for name in _COUNTED:
-        if out.totals[name]:
-            Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
-    yield from _take_predictions(out)
-    yield from (TaggedOutput(REPORTS, report) for report in out.reports)
-    yield from (TaggedOutput(REJECTED, rejected) for rejected in out.rejected)
-    if saved:
-        yield TaggedOutput(CHECKPOINTS, saved)
-
-
-def learn(blocks: Any, dofn: Learn) -> Any:
-    """The step's outputs. The main one is `predictions`, in columns."""
-    step = beam.ParDo(dofn).with_input_types(tuple[int, bytes]).with_output_types(Any)
-    return blocks | "Learn" >> step.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="predictions")
+    def _emit(self, out: Output, saved: Checkpoint | Commit | None) -> Iterator[Any]:
+        for name in _COUNTED:
+            if out.totals[name]:
+                Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
+        if out.rejected and not self._has_warned:
+            self._has_warned, reason = True, out.rejected[0]["reason"]
+            message = "A record went to `rejected`, and others may follow: %s"
+            logging.getLogger(__name__).warning(message, reason)
+        ends = accumulate(map(len, out.predictions))
+        for _, parts in groupby(out.predictions, lambda _: next(ends) // _ROWS_AT_ONCE):
+            yield Predictions.joined(list(parts))
+        yield from (TaggedOutput(REPORTS, Row(report)) for report in out.reports)
+        yield from (TaggedOutput(REJECTED, Row(rejected)) for rejected in out.rejected)
+        if saved:
+            yield TaggedOutput(CHECKPOINTS, saved)

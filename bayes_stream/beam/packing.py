@@ -1,56 +1,58 @@
 """Records to blocks: one element for each shard, in place of one for each record."""
 
-import logging
+import zlib
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 import apache_beam as beam
-from apache_beam.transforms.window import GlobalWindows
-from apache_beam.utils.timestamp import MAX_TIMESTAMP
+import msgspec
+from apache_beam.transforms.window import GlobalWindows, WindowFn
+from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP
 
-from bayes_stream.formats.reading.values import Conventions
-from bayes_stream.learner.events import RECORD, REJECT, size_of
+from bayes_stream.formats.reading.records import Chunk
+from bayes_stream.learner.events import Event, decode_batches, encode_batches, size_of
 from bayes_stream.learner.intake.layout import Layout
-from bayes_stream.learner.intake.parsing import Parser
-from bayes_stream.learner.shards.shard import Block, Recipe, encode_block, shard_of
+from bayes_stream.learner.intake.parsing import Content, Parser
+from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encode_block, shard_of
 
 _BLOCK_BYTES = 32 << 20
-_log = logging.getLogger(__name__)
-
-
-class Placed(NamedTuple):
-    """A record with where it came from, for `rejected`."""
-
-    record: Any
-    source: str
-    place: int
-    raw: str | None
-    conventions: Conventions
+_EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds
+_split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
 class Pack(beam.DoFn):
-    def __init__(self, layout: Layout, recipe: Recipe, shards: int) -> None:
-        self._layout, self._model, self._shards = layout, recipe.model.fresh(), shards
+    """An element is a record, or a `Chunk` of them with where they came from."""
+
+    def __init__(self, layout: Layout, recipe: Recipe, shards: int, content: Content = None):
+        self._parser, self._shards = Parser(layout, recipe.model.fresh(), content), shards
         policy = recipe.policy
         self._needs_times = (policy.wait, policy.max_age, policy.expire_after) != (None,) * 3
-        self._has_warned = False
 
     def start_bundle(self) -> None:
-        self._parser = Parser(self._layout, self._model)
+        self._parser.take()  # whatever a failed bundle left
         self._size, self._earliest = 0, MAX_TIMESTAMP
 
     def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
-        event = self._parser.add(*element) if type(element) is Placed else self._parser.add(element)
-        if event.action == REJECT and not self._has_warned:
-            self._has_warned = True
-            _log.warning("A record went to `rejected`, and others may follow: %s", event.x[1])
-        if self._needs_times and event.time is None and event.action == RECORD:
-            event.time = timestamp.micros if timestamp.micros >= 0 else None
         if timestamp.micros < self._earliest.micros:
             self._earliest = timestamp
-        self._size += size_of(event.x)
+        if type(element) is not Chunk:
+            self._note(self._parser.add(element), timestamp.micros)
+        else:
+            for record, place, raw in element.placed():
+                event = self._parser.add(record, element.source, place, raw, element.conventions)
+                self._note(event, timestamp.micros)
         return self.finish_bundle() if self._size >= _BLOCK_BYTES else None
+
+    def _note(self, event: Any, micros: int) -> None:
+        if type(event) is not Event:
+            self._size += size_of(getattr(event, "raw", ""))
+            return
+        self._size += size_of(event.x)
+        if micros > _EARLIEST:
+            event.timestamp = micros
+            if self._needs_times and event.time is None and micros >= 0:
+                event.time = micros
 
     def finish_bundle(self) -> Iterator[Any]:
         by_shard: dict[int, dict[str, bytes]] = defaultdict(dict)
@@ -59,3 +61,46 @@ class Pack(beam.DoFn):
         blocks = [(shard, encode_block(Block(batches))) for shard, batches in by_shard.items()]
         earliest, self._size, self._earliest = self._earliest, 0, MAX_TIMESTAMP
         return (GlobalWindows.windowed_value(block, earliest) for block in blocks)
+
+
+def once_each(
+    element: Any,
+    windows: Any,
+    timestamp: Any = beam.DoFn.TimestampParam,
+    window: Any = beam.DoFn.WindowParam,
+) -> list[Any]:
+    """Of an element's copies in sliding windows, the one in the window that ends first."""
+    ends = (other.end for other in windows.assign(WindowFn.AssignContext(timestamp)))
+    return [element] if window.end <= min(ends) else []
+
+
+def gather(element: tuple[int, Iterable[bytes]], with_digest: bool) -> Iterator[tuple[int, bytes]]:
+    """All of a shard's bounded input in few blocks, so that the intake can look ahead."""
+    shard, blocks = element
+    digest = _digest(map(decode_block, blocks)) if with_digest else 0
+    by_key: dict[str, list[msgspec.Raw]] = defaultdict(list)
+    size = 0
+    for data in blocks:
+        for key, batches in decode_block(data).batches.items():
+            by_key[key] += _split(batches)
+        if (size := size + len(data)) >= _BLOCK_BYTES // 2:
+            yield shard, _joined(by_key, digest)
+            by_key, size = defaultdict(list), 0
+    if by_key:
+        yield shard, _joined(by_key, digest)
+
+
+def _joined(by_key: dict[str, list[msgspec.Raw]], digest: int) -> bytes:
+    return encode_block(Block({key: encode_batches(by_key[key]) for key in by_key}, digest=digest))
+
+
+def _digest(blocks: Iterable[Block]) -> int:
+    """Of the events, in any order. Zero if none has an id, as then equal ones may yet be new."""
+    digest, has_ids = 0, False
+    for key, data in (item for block in blocks for item in block.batches.items()):
+        start = zlib.crc32(key.encode())
+        for event in (event for batch in decode_batches(data) for event in batch.events):
+            if type(event) is Event:
+                event.timestamp, has_ids = None, has_ids or event.id is not None
+            digest += zlib.crc32(encode_batches(event), start) ** 2
+    return (digest % (1 << 62) or 1) if has_ids else 0

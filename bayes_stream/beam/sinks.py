@@ -2,7 +2,8 @@
 
 import secrets
 import time
-from collections import defaultdict
+from collections.abc import Iterator
+from itertools import repeat
 from typing import Any
 
 import apache_beam as beam
@@ -11,7 +12,8 @@ from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, Sw
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 
 from bayes_stream.beam.learning import Checkpoint
-from bayes_stream.formats import avro, schemas, storage
+from bayes_stream.beam.rows import Run
+from bayes_stream.formats import avro, kept, schemas, storage
 from bayes_stream.formats.checkpoints import logfile
 from bayes_stream.formats.checkpoints.saved import shard_files
 from bayes_stream.formats.predictions import Predictions
@@ -27,92 +29,104 @@ def runs_locally(pipeline: Any) -> bool:
     return isinstance(pipeline.runner, local)
 
 
+def takes_batches(pipeline: Any) -> bool:
+    return not isinstance(pipeline.runner, BundleBasedDirectRunner | SwitchingDirectRunner)
+
+
 def runs_on_flink(pipeline: Any) -> bool:
     return "Flink" in type(pipeline.runner).__name__
 
 
-def as_rows(columns: Any) -> Any:
-    """A collection of predictions as dicts, which remembers the faster form that it came from."""
-    rows = columns | "Rows" >> beam.FlatMap(Predictions.rows)
-    rows.in_columns = columns
-    return rows
-
-
-def in_columns(predictions: Any) -> Any:
-    """The same predictions by column if they are straight from `as_rows`, and else as they are."""
-    return getattr(predictions, "in_columns", predictions)
-
-
-class _GrowingFile:
-    """A file that is replaced, whole, by a longer one until it is full; then another starts."""
-
-    def __init__(self, folder: str, container: avro.Container) -> None:
-        self._folder, self.container = folder, container
-        self._path, self._written = "", b""
-        self._new: list[Part] = []
-
-    def add(self, *blocks: Part) -> None:
-        self._new += blocks
-        if sum(map(len, self._new)) >= _LARGEST_FILE:
-            self.flush()
-
-    def flush(self) -> None:
-        new, self._new = self._new, []
-        if not new:
-            return
-        if not self._written:
-            name = f"part-{time.time_ns() // 1000}-{secrets.token_hex(4)}.avro"
-            self._path = storage.join(self._folder, name)
-        parts = self._written or self.container.header, *new
-        storage.write(self._path, *parts)
-        # Object stores limit how often one name may be written.
-        full = sum(map(len, parts)) >= avro.FULL_FILE or storage.is_remote(self._folder)
-        self._written = b"" if full else b"".join(parts)
-
-    def discard(self) -> None:
-        self._new = []
-
-
 class _Write(beam.DoFn):
-    """A bundle's rows are in a file before it finishes, so none is lost when a worker dies."""
+    """A bundle's rows are in a file before it finishes, so none is lost when a worker dies.
+
+    A file is replaced, whole, by a longer one until it is full or its columns change.
+    """
 
     def __init__(self, folder: str, schema: schemas.Schema | None, attempts: bool = False) -> None:
         self._folder, self._schema, self._attempts = folder, schema, attempts
 
     def setup(self) -> None:
-        self._files: dict[int, _GrowingFile] = {}
+        self._path, self._written = "", b""
+        self._container: Any = None
+        self._own_types: dict[str, Any] = {}
 
     def start_bundle(self) -> None:
-        self._rows: dict[_GrowingFile, list[Any]] = defaultdict(list)
-        for file in self._files.values():
-            file.discard()
+        self._rows: list[dict[str, Any]] = []
+        self._blocks: list[Part] = []
 
     def process(self, element: Any) -> None:
-        attempt = time.time_ns() // 1000
-        if isinstance(element, Predictions):
-            if self._attempts:
-                element = Predictions(element.columns | {"attempt": np.full(len(element), attempt)})
-            self._file(element.schema).add(*element.to_avro())
-            return
-        row = element._asdict() if hasattr(element, "_asdict") else element
-        row = row | {"attempt": attempt} if self._attempts else row
-        file = self._file(self._schema or schemas.prediction_with(row))
-        self._rows[file].append(row)
-        if len(self._rows[file]) >= _ROWS_AT_ONCE:
-            file.add(file.container.encode(self._rows.pop(file)))
+        self._rows.append(element if isinstance(element, dict) else kept.plain(element))
+        if len(self._rows) >= _ROWS_AT_ONCE:
+            self._encode_rows()
 
-    def _file(self, schema: schemas.Schema) -> _GrowingFile:
-        if id(schema) not in self._files:
+    def _encode_rows(self) -> None:
+        rows, self._rows = self._rows, []
+        attempt = self._attempt()
+        schema = self._schema or schemas.prediction_with({*rows[0], *attempt})
+        ours = {field["name"] for field in schema["fields"]}
+        names = (name for row in rows if not row.keys() <= ours for name in row if name not in ours)
+        own = {
+            name: [kept.for_avro(row.get(name)) for row in rows] for name in dict.fromkeys(names)
+        }
+        self._use(schema, own)
+        if own or attempt:
+            more = zip(*own.values()) if own else repeat(())
+            rows = [row | dict(zip(own, values)) | attempt for row, values in zip(rows, more)]
+        self._add(self._container.encode(rows))
+
+    def _attempt(self) -> dict[str, int]:
+        return {"attempt": time.time_ns() // 1000} if self._attempts else {}
+
+    def _use(self, schema: schemas.Schema, own: dict[str, list[Any]]) -> list[dict[str, Any]]:
+        """Go on in a file with these columns, and return the fields for the user's own."""
+        fields = [kept.avro_field(name, own[name], self._own_types.get(name)) for name in own]
+        self._own_types = {field["name"]: field["type"] for field in fields}
+        schema = schema | {"fields": schema["fields"] + fields}
+        if not self._container or self._container.schema != schema:
+            self._flush()
             # Probabilities do not compress; reports, which repeat themselves, do.
-            container = avro.Container(schema, "deflate" if self._schema else "null")
-            self._files[id(schema)] = _GrowingFile(self._folder, container)
-        return self._files[id(schema)]
+            self._container = avro.Container(schema, "deflate" if self._schema else "null")
+        return fields
+
+    def _add(self, *blocks: Part) -> None:
+        self._blocks += blocks
+        if sum(map(len, self._blocks)) >= _LARGEST_FILE:
+            self._flush()
+
+    def _flush(self) -> None:
+        blocks, self._blocks = self._blocks, []
+        if not blocks:
+            return
+        parts, extends = avro.appended(self._written, self._container.header, *blocks)
+        if not extends:
+            name = f"part-{time.time_ns() // 1000}-{secrets.token_hex(4)}.avro"
+            self._path = storage.join(self._folder, name)
+        storage.write(self._path, *parts)
+        # Object stores limit how often one name may be written.
+        full = sum(map(len, parts)) >= avro.FULL_FILE or storage.is_remote(self._folder)
+        self._written = b"" if full else b"".join(parts)
 
     def finish_bundle(self) -> None:
-        for file, rows in self._rows.items():
-            file.add(file.container.encode(rows))
-        for file in self._files.values():
-            file.flush()
+        if self._rows:
+            self._encode_rows()
+        self._flush()
+
+
+class _WritePredictions(_Write):
+    def process_batch(self, run: Run) -> Iterator[Run]:
+        """The runs of some predictions all come, one after another, so the first stands for all."""
+        if run.start == 0:
+            self._encode_columns(run.predictions)
+        return iter(())
+
+    def _encode_columns(self, given: Predictions) -> None:
+        attempt = {name: np.full(len(given), now) for name, now in self._attempt().items()}
+        predictions = Predictions(given.columns | attempt, {}, given.timestamps)
+        own = {name: list(map(kept.for_avro, column)) for name, column in given.own.items()}
+        fields = self._use(predictions.schema, own)
+        endings = avro.each_encoded(fields, (dict(zip(own, row)) for row in zip(*own.values())))
+        self._add(*predictions.to_avro(endings))
 
 
 class _WriteRows(beam.PTransform):
@@ -127,14 +141,15 @@ class _WriteRows(beam.PTransform):
 class WritePredictions(_WriteRows):
     """Write predictions to Avro files in a folder on any Beam file system.
 
-    The input may be bounded or not, in any windows. Every `*.avro` file is complete. A runner that
-    replays after a failure may write a prediction twice; there each row has an `attempt`, and the
-    greatest for a key and sequence is the one that counts.
+    The input may be bounded or not, in any windows, and may have more columns. Every `*.avro`
+    file is complete. A runner that replays after a failure may write a prediction twice; there
+    each row has an `attempt`, and the greatest for a key and sequence is the one that counts.
     """
 
     def expand(self, predictions: Any) -> Any:
         attempts = not runs_locally(predictions.pipeline)
-        return in_columns(predictions) | "Write" >> beam.ParDo(_Write(self._folder, None, attempts))
+        kind = _WritePredictions if takes_batches(predictions.pipeline) else _Write
+        return predictions | "Write" >> beam.ParDo(kind(self._folder, None, attempts))
 
 
 class WriteReports(_WriteRows):
@@ -153,7 +168,7 @@ def write_checkpoint(shard: Checkpoint, folder: str) -> None:
     """Store a shard, and remove those of its older files that no restart can need."""
     file, blocks = shard.file, logfile.blocks_of(shard.entries)
     storage.write(storage.join(folder, file.name), logfile.header(shard.settings), *blocks)
-    older = [other for other in shard_files(folder) if other[2:] == file[2:] and other < file]
+    older = [other for other in shard_files(folder) if other[2:4] == file[2:4] and other < file]
     needed = [other for other in older if other.final][-1:]  # if this launch has to replay
     for other in older:
         if other not in needed:

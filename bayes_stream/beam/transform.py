@@ -2,29 +2,33 @@
 
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, get_args
+from typing import Any, NamedTuple, Optional, get_args
 
 import apache_beam as beam
-from apache_beam.transforms.window import GlobalWindows
+from apache_beam.transforms.window import GlobalWindows, SlidingWindows
+from apache_beam.typehints.schemas import named_fields_from_element_type
 
-from bayes_stream.beam.learning import Durability, Learn, learn
-from bayes_stream.beam.packing import Pack
-from bayes_stream.beam.sinks import as_rows, runs_locally, runs_on_flink, write_checkpoint
+from bayes_stream.beam.learning import CHECKPOINTS, REJECTED, REPORTS, Durability, Learn
+from bayes_stream.beam.packing import Pack, gather, once_each
+from bayes_stream.beam.rows import ToRows, ToRuns, row_type
+from bayes_stream.beam.sinks import runs_locally, runs_on_flink, takes_batches, write_checkpoint
+from bayes_stream.formats import schemas
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
-from bayes_stream.learner.output import TOP
+from bayes_stream.learner.output import TOP, Output
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.origins import require_same, require_same_model
 from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import require
 
+_BLOCK = tuple[int, bytes]
 _LOCAL_SHARDS = 2  # each costs a local runner some milliseconds
 
 
 class Result(NamedTuple):
-    """The first three hold dicts with the fields of their Avro schemas."""
+    """The first three hold dicts with the fields of their Avro schemas, and have Beam schemas."""
 
     predictions: Any
     reports: Any
@@ -35,7 +39,8 @@ class Result(NamedTuple):
 class PredictAndLearn(beam.PTransform):
     """Predict each record with its key's model, then learn from its label.
 
-    Elements are dicts, Rows or named tuples, or pairs of a key and one of those. Each key's
+    Elements are dicts, Rows or named tuples, or pairs of a key and one of those. Records and
+    labels may come in one PCollection, or as `{"records": ..., "labels": ...}`. Each key's
     records are taken as they arrive, unless `policy.wait` asks for event-time order. Input of any
     windowing is put in the global window, and nothing is dropped as late. A record that will not
     do goes to `rejected`. A bundle that is retried counts once.
@@ -44,7 +49,8 @@ class PredictAndLearn(beam.PTransform):
         model: every new key starts from a copy of it, with whatever it has learnt.
         key, text, label, id, time, weight: the fields that play those parts, if not so named.
         features: the fields to learn from; by default the text, or else all others.
-        types: "text", "category" or "number" by field, for values that come as strings.
+        types: "text", "category" or "number" by field, if its values do not show it.
+        keep: fields to copy to predictions. Like any field here, one may be a dotted path.
         top: how many classes a prediction lists; 0 for all.
         policy: order, memory limits and drift sensitivity.
         checkpoint: a folder for portable checkpoints. A later pipeline given the same folder goes
@@ -68,6 +74,7 @@ class PredictAndLearn(beam.PTransform):
         weight: str | None = None,
         features: Sequence[str] | None = None,
         types: Mapping[str, FieldType] | None = None,
+        keep: Sequence[str] = (),
         top: int = TOP,
         policy: Policy | None = None,
         checkpoint: Any = None,
@@ -81,43 +88,82 @@ class PredictAndLearn(beam.PTransform):
         if not isinstance(model, Model):
             raise TypeError(
                 f"{type(model).__name__} has no pickle-free state, so it cannot run in a pipeline."
-                " Pass one of bayes-stream's models, such as AutoNB()."
+                " Pass one of our models, such as AutoNB(), or subclass bayes_stream.Classifier."
             )
         require(top >= 0, "top", top, "0 for all classes, or more")
         require(shards is None or 1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
         require(not isinstance(features, str), "features", features, "a list of fields")
+        require(not isinstance(keep, str), "keep", keep, "a list of fields")
         for kind in (types or {}).values():
             require(kind in get_args(FieldType), "a type", kind, '"text", "category" or "number"')
         listed = None if features is None else list(features)
-        self._layout = Layout(text, label, key, id, time, weight, listed, dict(types or {}))
-        self._recipe = Recipe(with_types(model, self._layout), policy or Policy(), cache_bytes)
+        self._layout = Layout(
+            text, label, key, id, time, weight, listed, dict(types or {}), list(keep)
+        )
+        self._recipe = Recipe(
+            with_types(model, self._layout.types.items()), policy or Policy(), cache_bytes
+        )
         self._settings = self._recipe.settings  # refuses a hypothesis that cannot be stored
         self._top, self._shards, self._every = top, shards, checkpoint_every
         self._checkpoint = checkpoint and str(checkpoint)
         self._start_from = start_from and str(start_from)
 
-    def expand(self, events: Any) -> Any:  # a Result, which Beam would warn of as a type hint
-        self._check_durability(events)
-        launch, keyed = time.time_ns() // 1000, self._layout.key is not None
-        durability = Durability(self._checkpoint, self._start_from, self._every, launch, keyed)
-        if not events.windowing.is_default():
-            events |= "GlobalWindow" >> beam.WindowInto(GlobalWindows())
-        shards = self._shards or (
-            _LOCAL_SHARDS if runs_locally(events.pipeline) else CLUSTER_SHARDS
-        )
-        pack = beam.ParDo(Pack(self._layout, self._recipe, shards))
-        blocks = events | "Pack" >> pack.with_output_types(tuple[int, bytes])
-        learnt = learn(blocks, Learn(self._recipe, shards, self._top, durability))
-        if self._checkpoint:
+    def expand(self, inputs: Any) -> Any:  # a Result, which Beam would warn of as a type hint
+        named = inputs if isinstance(inputs, dict) else {"events": inputs}
+        valid = {"events"}, {"records"}, {"records", "labels"}, {"blocks"}
+        require(set(named) in valid, "the inputs", list(named), '"records" and "labels"')
+        first, commits = next(iter(named.values())), "blocks" in named
+        pipeline, bounded = first.pipeline, all(each.is_bounded for each in named.values())
+        shards = self._shards or (_LOCAL_SHARDS if runs_locally(pipeline) else CLUSTER_SHARDS)
+        if not commits:
+            self._check_durability(pipeline, bounded)
+        launch, keyed = 0 if commits else time.time_ns() // 1000, self._layout.key is not None
+        where = Durability(self._checkpoint, self._start_from, self._every, launch, keyed, commits)
+        step = Learn(self._recipe, shards, Output(self._top, self._layout.kept_columns), where)
+        learn = beam.ParDo(step).with_input_types(_BLOCK).with_output_types(Any)
+        blocks = first if commits else self._blocks(named, shards, bounded)
+        learnt = blocks | "Learn" >> learn.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="main")
+        learnt.reports.element_type = row_type(schemas.REPORT)
+        learnt.rejected.element_type = row_type(schemas.REJECTED)
+        if self._checkpoint and not commits:
             _ = learnt.checkpoints | "Checkpoint" >> beam.Map(write_checkpoint, self._checkpoint)
-        predictions = self._predictions(learnt.predictions)
-        return Result(predictions, learnt.reports, learnt.rejected, learnt.checkpoints)
+        rows = beam.ParDo(ToRuns() if takes_batches(pipeline) else ToRows())
+        typed = rows.with_output_types(self._prediction_type(named.get("records", first)))
+        return Result(
+            learnt.main | "Rows" >> typed, learnt.reports, learnt.rejected, learnt.checkpoints
+        )
 
-    def _predictions(self, columns: Any) -> Any:
-        return as_rows(columns)
+    def _blocks(self, named: Mapping[str, Any], shards: int, bounded: bool) -> Any:
+        parts = []
+        for name, events in named.items():
+            content: Any = None if name == "events" else name
+            step = "" if name == "events" else f" {name}"
+            if isinstance(windows := events.windowing.windowfn, SlidingWindows):
+                events |= f"OnceEach{step}" >> beam.FlatMap(once_each, windows)
+            if not events.windowing.is_default():
+                events |= f"GlobalWindow{step}" >> beam.WindowInto(GlobalWindows())
+            pack = beam.ParDo(Pack(self._layout, self._recipe, shards, content))
+            parts.append(events | f"Pack{step}" >> pack.with_output_types(_BLOCK))
+        blocks = parts[0] if len(parts) == 1 else parts | beam.Flatten()
+        guesses = "events" in named and not self._layout.text and self._layout.features is None
+        if bounded and (guesses or self._checkpoint):
+            gathering = beam.FlatMap(gather, bool(self._checkpoint)).with_output_types(_BLOCK)
+            blocks = blocks | beam.GroupByKey() | "Gather" >> gathering
+        return blocks
 
-    def _check_durability(self, events: Any) -> None:
-        if runs_on_flink(events.pipeline) and not events.is_bounded and not self._checkpoint:
+    def _prediction_type(self, records: Any) -> Any:
+        model, layout = self._recipe.model, self._layout
+        try:
+            given = dict(named_fields_from_element_type(records.element_type))
+        except TypeError:  # it has no schema
+            given = {}
+        own = [(c, Optional[given.get(n, Any)]) for n, c in zip(layout.keep, layout.kept_columns)]  # noqa: UP045
+        return row_type(
+            schemas.prediction(model.classifies, bool(model.hypothesis_names), False), own
+        )
+
+    def _check_durability(self, pipeline: Any, bounded: bool) -> None:
+        if runs_on_flink(pipeline) and not bounded and not self._checkpoint:
             raise ValueError(
                 "Flink's `stop` discards Python's state, which would reset every model."
                 " Give PredictAndLearn a `checkpoint` folder, and it will come through."

@@ -85,7 +85,7 @@ def run(
         str | None,
         _option(
             "auto (default), multinomial, bernoulli, complement, categorical, gaussian, mixed,"
-            " regression, polynomial or hypotheses.",
+            " regression, polynomial, hypotheses, or your own as module:Class.",
             metavar="NAME",
         ),
     ] = None,
@@ -109,6 +109,9 @@ def run(
     types: Annotated[
         list[str] | None,
         _option("text, category or number; repeatable.", "--type", metavar="FIELD=TYPE"),
+    ] = None,
+    keep: Annotated[
+        list[str] | None, _option("A field to copy to predictions; repeatable.", metavar="FIELD")
     ] = None,
     top: Top = None,
     start_from: Annotated[
@@ -142,6 +145,7 @@ def run(
         "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}
         | {"time_series": time_series},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
+        | {"keep": keep}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},
         "stream": {"wait": wait},
         "input": {
@@ -157,7 +161,7 @@ def run(
     if config:  # so that a job file can name functions in modules beside it
         sys.path.append(str(config.absolute().parent))
     if _names_a_cluster(_beam_options):
-        from bayes_stream.job.cluster.submit import submit
+        from bayes_stream.job.submit import submit
 
         if metrics_port is not None:
             raise typer.BadParameter("on a cluster, serve metrics with `bayes-stream exporter`")

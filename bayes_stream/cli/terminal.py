@@ -134,8 +134,7 @@ def summary(progress: Any, seconds: float, folder: str) -> None:
     say(f"Read {_many(progress.read, 'event')} in {seconds:.1f} s ({rate:,.0f} a second)")
     predicted, learnt = _many(totals["records"], "record"), _many(totals["labels"], "label")
     say(f"{predicted} predicted, {learnt} learnt, {totals['rejected']:,} rejected")
-    if (layout := progress.layout) and layout.types:
-        types = [f"{name} ({kind})" for name, kind in layout.types.items()]
+    if types := [f"{name} ({kind})" for name, kind in progress.types.items()]:
         say(f"Features: {', '.join(types[:30])}{', ...' * (len(types) > 30)}")
     if (scored := totals["scored"]) and "correct" in totals:
         accuracy = totals["correct"] / scored

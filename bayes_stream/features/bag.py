@@ -250,7 +250,11 @@ def words_in(record: str | Mapping[str, Any]) -> Iterator[str]:
         yield from tokenize(record[:_OPENING])
         return
     for name, value in record.items():
-        if isinstance(value, str) and value[:_OPENING].count(" ") > 3:
+        if type(value) is bytes:
+            yield from words_in(value[:_OPENING].decode(errors="ignore"))
+        elif type(value) is list:
+            yield from (f"{name}={item:.{_OPENING}}" for item in value)
+        elif isinstance(value, str) and value[:_OPENING].count(" ") > 3:
             yield from words_in(value)
         elif not isinstance(value, float):
             yield f"{name}={value!s:.{_OPENING}}"

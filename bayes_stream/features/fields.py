@@ -86,7 +86,8 @@ class Fields:
     """The fields that a model has learnt from, in order, and how it reads a record's values.
 
     `types` gives the type of a field by its name; "*" stands for all the others. A field with no
-    type is read by its value. `partners` names the kinds that bring a partner field with them.
+    type is read by its value: bytes are a text in UTF-8, and a list is a set of categories.
+    `partners` names the kinds that bring a partner field with them.
     """
 
     def __init__(
@@ -95,8 +96,8 @@ class Fields:
         if unknown := set(types.values()) - TYPES.keys():
             raise ValueError(f"a field's type is one of {list(TYPES)}, got {unknown.pop()!r}")
         self._kinds: dict[Hashable, int] = {name: TYPES[kind] for name, kind in types.items()}
-        self._other_kind = self._kinds.get("*")
-        self._reads_text = self._kinds.get(TEXT_FIELD, self._other_kind) in (None, TEXT, COUNT)
+        self.other_kind: Any = self._kinds.get("*")
+        self._reads_text = self._kinds.get(TEXT_FIELD, self.other_kind) in (None, TEXT, COUNT)
         self._takes_counts = COUNT in self._kinds.values()
         self._partners = partners
         self.known: list[Field] = []
@@ -120,9 +121,16 @@ class Fields:
         parts: list[_Part] = []
         counts: list[_Part] = []
         for name, value in record.items():
-            kind = self._kinds.get(name, self._other_kind)
+            kind = self._kinds.get(name, self.other_kind)
+            if type(value) is list and kind != NUMBER:
+                field = name if isinstance(name, str) else f"\0{name!r}", CATEGORY
+                names = dict.fromkeys(map(category, value))
+                parts += [(field, CATEGORY, token(each), 1.0) for each in names]
+                continue
             if value is None or (value != value and kind != COUNT):  # NaN is a missing value
                 continue
+            if type(value) is bytes:
+                value, kind = value.decode(errors="replace"), TEXT if kind is None else kind
             if kind is None:
                 kind = NUMBER if type(value) is float else _kind_of(name, value)
             label = name if isinstance(name, str) else f"\0{name!r}"

@@ -21,6 +21,7 @@ class Container:
     """A file is `header` followed by any number of results of `encode`, or parts of a `block`."""
 
     def __init__(self, schema: Schema, codec: str = "null", **metadata: str) -> None:
+        self.schema = schema
         self._schema, self._codec = fastavro.parse_schema(schema), codec
         self._metadata = {VERSION_KEY: str(state.VERSION), **metadata}
         self.header = self._file(())
@@ -49,6 +50,11 @@ def encoded(schema: Any, value: Any) -> bytes:
     return out.getvalue()
 
 
+def each_encoded(fields: list[Any], rows: Iterable[Mapping[str, Any]]) -> list[bytes]:
+    schema = fields and fastavro.parse_schema({"type": "record", "name": "Row", "fields": fields})
+    return [encoded(schema, row) for row in rows]
+
+
 def block(count: int, *rows: Part) -> list[Part]:
     """Rows that are already in Avro's binary encoding, as the parts of an uncompressed block."""
     return [encoded("long", count), encoded("long", sum(map(len, rows))), *rows, _SYNC]
@@ -56,6 +62,13 @@ def block(count: int, *rows: Part) -> list[Part]:
 
 def header_of(data: bytes) -> bytes:
     return data[: data.index(_SYNC) + len(_SYNC)]
+
+
+def appended(last: bytes, header: bytes, *blocks: Part) -> tuple[list[Part], bool]:
+    """A file with these blocks, and whether it is the `last` one made longer. That is so unless it
+    is full or has another schema."""
+    extends = len(last) < FULL_FILE and last.startswith(header)
+    return [last if extends else header, *blocks], extends
 
 
 def open_rows(file: IO[bytes], name: str) -> Any:

@@ -193,39 +193,50 @@ def _as_list(name: str, column: Column, rows: slice) -> list[Any]:
 
 
 class Predictions:
-    """Rows of one of the prediction schemas, by column."""
+    """Rows of one of the prediction schemas, by column, and then the user's `own` columns."""
 
-    def __init__(self, columns: dict[str, Column]) -> None:
-        self.columns = columns
+    def __init__(
+        self, columns: dict[str, Column], own: dict[str, list[Any]], timestamps: Array
+    ) -> None:
+        self.columns, self.own, self.timestamps = columns, own, timestamps
 
     @classmethod
     def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
-        return cls({name: _joined([p.columns[name] for p in parts]) for name in parts[0].columns})
+        columns = {name: _joined([p.columns[name] for p in parts]) for name in parts[0].columns}
+        own = {name: [value for p in parts for value in p.own[name]] for name in parts[0].own}
+        return cls(columns, own, np.concatenate([part.timestamps for part in parts]))
 
     def __len__(self) -> int:
-        return len(self.columns["id"])
+        return len(self.timestamps)
 
     @property
     def schema(self) -> schemas.Schema:
         return schemas.prediction_with(self.columns)
 
-    def rows(self) -> Iterator[dict[str, Any]]:
+    def rows(self, start: int = 0, stop: int | None = None, kind: Any = dict) -> Iterator[Any]:
         names = [field["name"] for field in self.schema["fields"] if field["name"] in self.columns]
-        for start in range(0, len(self), _DICTS_AT_ONCE):
-            rows = slice(start, start + _DICTS_AT_ONCE)
-            for row in zip(*(_as_list(name, self.columns[name], rows) for name in names)):
-                yield dict(zip(names, row))
+        columns, stop = {name: self.columns[name] for name in names} | self.own, stop or len(self)
+        for first in range(start, stop, _DICTS_AT_ONCE):
+            rows = slice(first, min(first + _DICTS_AT_ONCE, stop))
+            for row in zip(*(_as_list(name, column, rows) for name, column in columns.items())):
+                yield kind(zip(columns, row))
 
-    def to_avro(self) -> list[Part]:
-        """Blocks for an uncompressed container. Each column is written into the rows' slots, and
-        then the slots' spare room is squeezed out."""
+    def to_avro(self, endings: Sequence[bytes] = ()) -> list[Part]:
+        """Blocks for an uncompressed container, with each row's `own` columns already encoded.
+        Each column is written into the rows' slots, and then their spare room is squeezed out."""
         fields = self.schema["fields"]
         encoders = [_encoder(self.columns[field["name"]]) for field in fields]
+        sizes = np.fromiter(map(len, endings), np.int64) if endings else 0
         room = np.full(len(self), _LONGEST_NUMBER * len(fields)) + sum(e[2] for e in encoders)
+        room += sizes
         starts = np.cumsum(room) - room
         slots, cursors = np.empty(room.sum(), np.uint8), starts.copy()
         for field, (put, arguments, _) in zip(fields, encoders):
             put(slots, cursors, isinstance(field["type"], list), *arguments)
+        if isinstance(sizes, np.ndarray):
+            data = np.frombuffer(bytearray().join(endings), np.uint8)
+            copy_runs(data, np.cumsum(sizes) - sizes, sizes, slots, cursors)
+            cursors += sizes
         places = np.append(0, np.cumsum(cursors - starts))
         copy_runs(slots, starts, cursors - starts, slots, places)
         cuts = [*range(0, len(self), _ROWS_PER_BLOCK), len(self)]

@@ -46,6 +46,10 @@ def prediction_with(fields: Any) -> Schema:
     return prediction("probabilities" in fields, "posterior" in fields, "attempt" in fields)
 
 
+PREDICTION_FIELDS = {
+    field["name"] for kind in (True, False) for field in prediction(kind, True, True)["fields"]
+}
+
 REJECTED = _record(
     "Rejected",
     {"key": _TEXT, "place": "string", "raw": "string", "code": "string", "reason": "string"},
@@ -57,6 +61,7 @@ REJECT_CODES = (
     "too_deep",
     "bad_value",
     "no_features",
+    "no_label",
     "no_key",
     "no_record",
     "cannot_unlearn",

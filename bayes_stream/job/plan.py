@@ -12,7 +12,7 @@ from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.settings import Job, job_from, merged, model_from
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.intake.layout import Layout, with_types
+from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
 from bayes_stream.learner.shards.origins import carried_over, require_same, require_same_model
 from bayes_stream.learner.shards.shard import Recipe
 from bayes_stream.models.base import Model, load_model
@@ -23,21 +23,37 @@ class Plan(NamedTuple):
     job: Job
     model: Model  # trained, if a model file was named to start from
     start: Saved | None  # a checkpoint to start from
+    layout: Layout  # the job's fields, with what an earlier run added
 
-    def recipe(self, layout: Layout | None = None) -> Recipe:
-        return Recipe(with_types(self.model, layout), self.job.stream, self.job.cache_bytes)
+    @property
+    def recipe(self) -> Recipe:
+        typed = with_types(self.model, self.layout.types.items())
+        return Recipe(typed, self.job.stream, self.job.cache_bytes)
 
-    def first_entries(self, layout: Layout | None) -> list[Entry]:
+    def first_entries(self) -> list[Entry]:
         """The state that a new job starts from."""
         if self.start:
-            return carried_over(self.start, self.recipe(), bool((layout or self.job.fields).key))
-        seed = self.recipe(layout).seed
-        return [Entry("", "seed", seed)] if seed else []
+            return carried_over(self.start, self.recipe, bool(self.layout.key))
+        return [Entry("", "seed", seed)] if (seed := self.recipe.seed) else []
 
-    def to_store(self, layout: Layout | None) -> dict[str, Any]:
+    def to_store(self) -> dict[str, Any]:
         """The settings that a later run on the same folder need not repeat."""
         kept = {name: getattr(self.job, name) for name in ("fields", "input", "top", "shards")}
-        return msgspec.to_builtins(kept | {"layout": layout})
+        return msgspec.to_builtins(kept | {"layout": self.layout})
+
+    def transform(self, checkpoint: str, shards: int) -> Any:
+        from bayes_stream.beam.transform import PredictAndLearn
+
+        return PredictAndLearn(
+            self.model.fresh(),  # what it has learnt is in the folder, not in the graph
+            **msgspec.structs.asdict(self.layout),
+            top=self.job.top,
+            policy=self.job.stream,
+            checkpoint=checkpoint,
+            checkpoint_every=self.job.checkpoint_every,
+            shards=shards,
+            cache_bytes=self.job.cache_bytes,
+        )
 
 
 def make_plan(
@@ -51,29 +67,32 @@ def make_plan(
     base = {name: value for name, value in stored.items() if name != "layout"}
     job = job_from(merged(base | {"stream": settings.get("policy", {})}, given))
     model, start = model_from(job.model) if job.model else None, None
+    layout = job.fields
     if settings:  # the folder's own state comes before any other
         earlier = settings["model"]
-        if stored.get("layout"):
-            require_same({"fields": stored["fields"]}, {"fields": job.fields}, where)
+        fields = msgspec.structs.replace(job.fields, keep=stored["fields"].get("keep", []))
+        require_same({"fields": stored["fields"]}, {"fields": fields}, where)
+        layout = msgspec.structs.replace(stored_layout(stored), keep=job.fields.keep)
         require_same({"policy": settings["policy"]}, {"policy": job.stream}, where)
     elif start_from and storage.is_file(start_from):
         trained = load_model(storage.read(start_from) or b"", job.allow_imports)
         model = _continued(trained.description(), model, job, start_from)
         model.restore(trained.export())
-        return Plan(job, model, None)
+        return Plan(job, model, None, layout)
     elif start_from:
         start = Saved(start_from).required()
         earlier, where = start.settings["model"], start_from
     else:
-        return Plan(job, model or model_from({}), None)
-    return Plan(job, _continued(earlier, model, job, where), start)
+        return Plan(job, model or model_from({}), None, layout)
+    return Plan(job, _continued(earlier, model, job, where), start, layout)
 
 
 def _continued(earlier: Mapping[str, Any], asked: Model | None, job: Job, where: str) -> Model:
     """The earlier model, with any change that was asked for and that its state can bear."""
     if asked is None:
         return build(earlier, job.allow_imports)
-    require_same_model(_comparable(earlier), _comparable(asked.description()), where)
+    if job.model.keys() - asked.adjustable or earlier["kind"] != asked.description()["kind"]:
+        require_same_model(_comparable(earlier), _comparable(asked.description()), where)
     changes = {name: job.model[name] for name in asked.adjustable if name in job.model}
     return build({**earlier, "settings": earlier["settings"] | changes}, allow_imports=True)
 

@@ -5,21 +5,21 @@ from contextlib import closing
 from typing import Any
 
 from bayes_stream.formats.reading.records import from_json
-from bayes_stream.job.inputs.combined import Inputs
 from bayes_stream.job.settings import job_from, merged
-from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.job.sources import Inputs, Options
 from bayes_stream.learner.serving import Served
 
 _AT_ONCE = 10_000
 
 
-def _said(text: str, layout: Layout) -> Any:
+def _said(text: str, served: Served, key: str | None) -> Any:
     """A JSON record, or else the value of the job's text or its only feature."""
     if text.startswith("{") and type(record := from_json(text)) is dict:
         return record
-    texts = [name for name, kind in layout.types.items() if kind == "text"]
-    only = layout.features if layout.features and len(layout.features) == 1 else []
-    return {[*texts, *only, layout.text or "text"][0]: text}
+    layout = served.layout
+    types = dict.fromkeys(layout.features or ()) | served.types(key or "") | layout.types
+    texts = [name for name, kind in types.items() if kind == "text"]
+    return {(texts or (list(types) if len(types) == 1 else [layout.text or "text"]))[0]: text}
 
 
 def predictions(
@@ -38,10 +38,10 @@ def predictions(
     stored = {"top": served.job.get("top"), "input": told}
     job = job_from(merged(merged({}, stored), {"top": top, "input": reading}))
     if said:
-        yield served.predict([_said(text, served.layout) for text in said], key, job.top, explain)
+        yield served.predict([_said(text, served, key) for text in said], key, job.top, explain)
     if said and not names:
         return
-    with closing(Inputs(names or ["-"], job.input, served.layout)) as inputs:
+    with closing(Inputs(names or ["-"], Options(job.input, served.layout))) as inputs:
         while (chunks := inputs.read(_AT_ONCE)) or inputs.is_live:
             for chunk in chunks:
                 rows = served.predict(chunk.records, key, job.top, explain, chunk.conventions)

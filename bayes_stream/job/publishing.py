@@ -1,14 +1,11 @@
 """Sending predictions to a topic, as JSON."""
 
 import functools
-from collections.abc import Iterator
 from typing import Any
 
 import apache_beam as beam
 
-from bayes_stream.beam.sinks import in_columns
 from bayes_stream.formats.avro import to_json
-from bayes_stream.formats.predictions import Predictions
 from bayes_stream.job.topics import Topic, kafka_library
 
 _PATIENCE = 60_000  # milliseconds for a prediction to reach the broker
@@ -33,12 +30,11 @@ class _ToKafka(beam.DoFn):
         self._producer = _producer(tuple(self._topic.client_settings.items()))
         self._errors: list[Any] = []
 
-    def process(self, predictions: Predictions) -> None:
-        for count, row in enumerate(predictions.rows(), 1):
-            key = row["key"] or None
-            self._producer.produce(self._topic.name, to_json(row), key, on_delivery=self._delivered)
-            if count % 10_000 == 0:
-                self.finish_bundle()  # before the client's queue is full
+    def process(self, row: Any) -> None:
+        key = row["key"] or None
+        self._producer.produce(self._topic.name, to_json(row), key, on_delivery=self._delivered)
+        if len(self._producer) >= 10_000:
+            self.finish_bundle()  # before the client's queue is full
 
     def _delivered(self, error: Any, _: Any) -> None:
         if error:
@@ -50,18 +46,14 @@ class _ToKafka(beam.DoFn):
             raise OSError(f"cannot publish to {self._topic.url}: {self._errors[0].str()}")
 
 
-def _as_json(predictions: Predictions) -> Iterator[bytes]:
-    return map(to_json, predictions.rows())
-
-
 class Publish(beam.PTransform):
     def __init__(self, topic: Topic) -> None:
         super().__init__()
         self._topic = topic
 
     def expand(self, predictions: Any) -> Any:
-        columns, topic = in_columns(predictions), self._topic
+        topic = self._topic
         if topic.scheme == "kafka":
-            return columns | beam.ParDo(_ToKafka(topic))
-        messages = columns | beam.FlatMap(_as_json).with_output_types(bytes)
+            return predictions | beam.ParDo(_ToKafka(topic))
+        messages = predictions | beam.Map(lambda row: to_json(row)).with_output_types(bytes)
         return messages | beam.io.WriteToPubSub(f"projects/{topic.host}/topics/{topic.name}")

@@ -53,8 +53,9 @@ def status(
 
 
 def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
-    # A cluster job has no checkpoint for its first minutes, and hypotheses may need imports.
-    if not (saved := Saved(folder)) or saved.settings["model"]["kind"] == "HypothesisPosterior":
+    # A cluster job has no checkpoint for its first minutes, and some models need imports.
+    kind = saved.settings["model"]["kind"] if (saved := Saved(folder)) else ":"
+    if ":" in kind or kind == "HypothesisPosterior":
         return
     from bayes_stream.features.fields import spelling  # these load Numba
     from bayes_stream.learner.serving import Served
@@ -62,9 +63,9 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     served = Served(folder)
     for report in wanted:
         learner = served.learner(report["key"])
-        model: Any = learner.model
+        model = learner.model
         if model.classifies:
             report["classes"] = report["classes"] or learner.report()["classes"]
             report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
         else:
-            report["coefficients"] = dict(zip(model.terms, model.coefficients.tolist()))
+            report["coefficients"] = model.coefficients_by_term

@@ -18,6 +18,7 @@ from bayes_stream.learner.output import TOP
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
 from bayes_stream.models.base import Model
+from bayes_stream.models.descriptions import imported
 from bayes_stream.models.sequential import hypotheses
 
 MODELS = {
@@ -105,7 +106,7 @@ def model_from(table: Mapping[str, Any]) -> Model:
     """The model that a job file's `[model]` table declares."""
     settings = dict(table)
     name = settings.pop("kind", "hypotheses" if "hypotheses" in settings else "auto")
-    kind = getattr(bayes_stream, _choice("model", name, MODELS))
+    kind = _own(name, Model) or getattr(bayes_stream, _choice("model", name, MODELS))
     if name == "hypotheses":
         declared = settings.get("hypotheses")
         if not declared or not isinstance(declared, dict):
@@ -121,13 +122,25 @@ def _hypothesis(name: str, table: Any) -> Any:
         raise SettingsError(f"hypothesis {name!r} needs a `kind`, or a `model` if it learns")
     settings = dict(table)
     if "model" not in settings:
-        kind = _choice("kind of hypothesis", settings.pop("kind"), HYPOTHESES)
+        given = settings.pop("kind")
+        kind = _own(given, hypotheses.Hypothesis) or _choice(
+            "kind of hypothesis", given, HYPOTHESES
+        )
         return _made(kind, settings, f"hypothesis {name!r}")
     if str(settings["model"]).startswith("river"):
         raise SettingsError(
             f"hypothesis {name!r}: a river model has no pickle-free state for a job"
         )
     return model_from({"kind": settings.pop("model"), **settings})
+
+
+def _own(name: Any, base: type) -> Any:
+    """A class of the user's, if the name is an import path."""
+    if ":" not in str(name):
+        return None
+    if not (isinstance(kind := imported(name), type) and issubclass(kind, base)):
+        raise SettingsError(f"{name} is not a subclass of bayes-stream's {base.__name__}")
+    return kind
 
 
 def _choice(what: str, name: Any, choices: Mapping[str, Any]) -> Any:

@@ -10,7 +10,8 @@ from urllib.parse import parse_qsl, urlsplit
 import fastavro
 
 from bayes_stream.formats.reading.readers import Reading
-from bayes_stream.formats.reading.records import InputError
+from bayes_stream.formats.reading.records import Chunk, InputError, from_message
+from bayes_stream.formats.reading.values import Conventions
 
 
 class Topic(NamedTuple):
@@ -55,10 +56,18 @@ def topics_in(names: Sequence[str]) -> list[Topic]:
     return topics
 
 
-def value_schema(reading: Reading) -> Any:
-    if not reading.avro_schema:
-        return None
-    return fastavro.parse_schema(json.loads(Path(reading.avro_schema).read_bytes()))
+class Decoder:
+    """Messages' values to records."""
+
+    def __init__(self, reading: Reading) -> None:
+        path, self._prefix = reading.avro_schema, reading.avro_prefix
+        self._schema = fastavro.parse_schema(json.loads(Path(path).read_bytes())) if path else None
+        self._conventions = Conventions(reading.decimal, reading.day_first)
+
+    def chunk(self, source: str, values: Sequence[bytes | None], offsets: Sequence[int]) -> Chunk:
+        records = [from_message(value, self._schema, self._prefix) for value in values]
+        size = sum(len(value or b"") for value in values)
+        return Chunk(source, records, offsets, None, size, self._conventions)
 
 
 def kafka_library() -> Any:

@@ -1,51 +1,14 @@
-"""The transforms for Beam YAML, which take settings as plain data and give rows with a schema."""
+"""The transforms for Beam YAML, which take settings as plain data and give Beam's own rows."""
 
-from collections.abc import Mapping, Sequence
-from datetime import datetime
-from typing import Any, Optional
+from collections.abc import Mapping
+from typing import Any
 
 import apache_beam as beam
 import msgspec
-from apache_beam.typehints.row_type import RowTypeConstraint
-from apache_beam.utils.timestamp import Timestamp
+from apache_beam.typehints.schemas import named_fields_from_element_type
 
 from bayes_stream import beam as transforms
-from bayes_stream.formats import schemas
 from bayes_stream.job.settings import model_from
-
-_TYPES = {"string": str, "long": int, "double": float, "boolean": bool}
-
-
-def _type_of(avro: Any) -> Any:
-    if isinstance(avro, str):
-        return _TYPES[avro]
-    if isinstance(avro, list):
-        return Optional[_type_of(avro[1])]  # noqa: UP045
-    if avro["type"] == "record":
-        return RowTypeConstraint.from_fields(
-            [(f["name"], _type_of(f["type"])) for f in avro["fields"]]
-        )
-    if avro["type"] == "map":
-        return Mapping[str, _type_of(avro["values"])]  # type: ignore[misc]
-    return Sequence[_type_of(avro["items"])] if avro["type"] == "array" else Timestamp  # type: ignore[misc]
-
-
-def _to_row(record: Mapping[str, Any]) -> Any:
-    def convert(value: Any) -> Any:
-        if isinstance(value, datetime):
-            return Timestamp.from_utc_datetime(value)
-        return list(map(_to_row, value)) if isinstance(value, list) else value
-
-    return beam.Row(**{name: convert(value) for name, value in record.items()})
-
-
-def _to_dict(row: Any) -> dict[str, Any]:
-    def convert(value: Any) -> Any:
-        if isinstance(value, Timestamp):
-            return value.to_utc_datetime(has_tz=True)
-        return list(map(_to_dict, value)) if isinstance(value, list | tuple) else value
-
-    return {name: convert(value) for name, value in row._asdict().items()}
 
 
 class PredictAndLearn(beam.PTransform):
@@ -66,21 +29,14 @@ class PredictAndLearn(beam.PTransform):
         super().__init__()
         built, rules = model_from(model or {}), msgspec.convert(policy or {}, transforms.Policy)
         self._learn = transforms.PredictAndLearn(built, policy=rules, **options)
-        self._schemas = {
-            "predictions": schemas.prediction(
-                built.classifies, bool(built.hypothesis_names), False
-            ),
-            "reports": schemas.REPORT,
-            "rejected": schemas.REJECTED,
-        }
 
     def expand(self, rows: Any) -> Any:
-        result = rows | self._learn
-        return {
-            name: getattr(result, name)
-            | f"To rows ({name})" >> beam.Map(_to_row).with_output_types(_type_of(schema))
-            for name, schema in self._schemas.items()
-        }
+        result, outputs = rows | self._learn, {}
+        for name in "predictions", "reports", "rejected":
+            output = getattr(result, name)
+            fields = dict(named_fields_from_element_type(output.element_type))
+            outputs[name] = output | f"To rows ({name})" >> beam.Select(*fields)
+        return outputs
 
     def display_data(self) -> dict[str, Any]:
         return self._learn.display_data()
@@ -94,7 +50,7 @@ class _Write(beam.PTransform):
         self._path = path
 
     def expand(self, rows: Any) -> Any:
-        return rows | beam.Map(_to_dict) | self.sink(self._path)
+        return rows | self.sink(self._path)
 
 
 class WritePredictions(_Write):

@@ -4,14 +4,18 @@ from typing import Any
 
 import msgspec
 
+from bayes_stream.formats.reading.records import as_text
+from bayes_stream.formats.reading.values import Conventions, from_micros
 from bayes_stream.models.checks import require
 
-# What an event asks for. `label` holds a rejection's code or the class to retire.
-RECORD, REJECT, RELEASE, RETIRE, DROP = range(5)
 FOREVER = 1 << 62  # in microseconds
 
 
-class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
+    """By position, after its tag: there is one for each record."""
+
+
+class Event(_Stored, tag=0):
     """A record, a label for one, or both."""
 
     x: Any = None  # None for a label alone; empty if the fields were there but blank
@@ -20,14 +24,48 @@ class Event(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
     time: int | None = None  # microseconds since 1970
     place: int | str = 0  # within its batch's source, or in full once it has to wait
     weight: float = 1.0
-    action: int = RECORD
+    timestamp: int | None = None  # of its element in a pipeline
+    kept: list[Any] | None = None  # the user's own columns, until it is predicted
+    doubt: str | None = None  # why it is to be rejected, if its key has had no label
 
 
-class Batch(msgspec.Struct, array_like=True, gc=False):
+class Rejection(_Stored, tag=1):
+    code: str
+    reason: str = ""
+    raw: str = ""
+    place: int | str = 0
+
+
+class Release(_Stored, tag=2):
+    """Let the events up to a time have their turn."""
+
+    until: int
+
+
+class Retirement(_Stored, tag=3):
+    label: str
+
+
+class Drop(_Stored, tag=4):
+    pass
+
+
+AnyEvent = Event | Rejection | Release | Retirement | Drop
+
+
+class Untyped(_Stored):
+    """How to read values whose types a key has yet to settle."""
+
+    conventions: Conventions
+    declared: list[str]  # the fields that need no reading
+
+
+class Batch(_Stored):
     """Consecutive events of one key from one source."""
 
     source: str
-    events: list[Event]
+    events: list[AnyEvent]
+    untyped: Untyped | None = None
 
 
 class DropKey(msgspec.Struct, frozen=True):
@@ -87,7 +125,21 @@ def size_of(x: Any) -> int:
     if type(x) is str:
         return 200 + len(x)
     values = x.values() if type(x) is dict else ()
-    return 200 + sum(80 + len(value) if type(value) is str else 80 for value in values)
+    return 200 + sum(80 + _length(value) for value in values)
+
+
+def _length(value: Any) -> int:
+    if type(value) is list:
+        return sum(map(len, value)) + 60 * len(value)
+    return len(value) if type(value) in (str, bytes) else 0
+
+
+def rejection_of(event: Event, code: str, reason: str) -> Rejection:
+    parts = {"id": event.id, "time": from_micros(event.time), "label": event.label}
+    content = event.x if isinstance(event.x, dict) else {"text": event.x}
+    given = ((name, v) for name, v in (parts | content).items() if v is not None)
+    raw = as_text({name: v.decode() if type(v) is bytes else v for name, v in given})
+    return Rejection(code, reason, raw, event.place)
 
 
 encode_batches = msgspec.msgpack.Encoder().encode

@@ -1,10 +1,9 @@
 """One key's model, with everything around it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import compress, groupby
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -12,19 +11,18 @@ import numpy as np
 
 from bayes_stream.compiled import quietly
 from bayes_stream.formats import state
-from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import (
     FOREVER,
-    RECORD,
-    REJECT,
-    RELEASE,
-    RETIRE,
     Batch,
     Event,
     Policy,
+    Rejection,
+    Release,
+    Retirement,
 )
 from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.fields import Intake, Known
 from bayes_stream.learner.intake.joining import Joiner, JoinState, Steps
 from bayes_stream.learner.intake.ordering import Orderer, OrderState
 from bayes_stream.learner.output import (
@@ -33,13 +31,12 @@ from bayes_stream.learner.output import (
     blank_report,
     forecast_columns,
     model_figures,
-    record_columns,
+    predictions_of,
 )
 from bayes_stream.learner.overlap import overlapped
 from bayes_stream.learner.quality.alarms import Alarms, AlarmState
 from bayes_stream.learner.quality.scoring import ClassScores, NumberScores
 from bayes_stream.models.base import Forecasts, Model
-from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 _OVERHEAD = 16_000  # bytes of a learner's Python objects
 _NOWHERE = Output()  # so that a learner holds no output between calls
@@ -58,6 +55,7 @@ class Snapshot(msgspec.Struct):
     order: OrderState
     join: JoinState
     alarms: AlarmState
+    fields: Known
 
 
 @dataclass
@@ -83,7 +81,8 @@ class Learner:
 
     >>> from bayes_stream import MultinomialNB
     >>> learner, out = Learner("shop", MultinomialNB(), Policy()), Output()
-    >>> learner.take(Batch("", [Event("late parcel", id="1"), Event(label="post", id="1")]), out)
+    >>> events = [Event("late parcel", id="1"), Event(label="post", id="1")]
+    >>> _ = learner.take(Batch("", events), out)
     >>> learner.report()["learned"], learner.model.predict_one("parcel")
     (1, 'post')
     """
@@ -94,9 +93,10 @@ class Learner:
         self._rejects = Rejects(key)
         self.classes = Classes(model) if model.classifies else None
         self.scores = ClassScores() if model.classifies else NumberScores()
+        self.intake = Intake(model)
         self._orderer = Orderer(policy, self.counters)
         self._joiner = Joiner(
-            policy, self.classes, model.can_unlearn, self.counters, self._rejects.add
+            policy, self.classes, model.can_unlearn, self.counters, self._rejects.refuse
         )
         self.alarms = Alarms(policy, self.classes)
         self.clock: int | None = None  # the latest event time
@@ -120,12 +120,15 @@ class Learner:
     def nbytes(self) -> int:
         return _OVERHEAD + self.model.nbytes + self._joiner.nbytes + self._orderer.nbytes
 
-    def take(self, batch: Batch, out: Output) -> None:
+    def take(self, batch: Batch, out: Output, ahead: Sequence[Batch] = ()) -> bool:
+        """`ahead` holds the key's batches in this block. Returns whether any event was changed."""
         self._rejects.source, self._out = batch.source, out
         before = self._tallies()
-        for action, run in groupby(batch.events, attrgetter("action")):
-            events = list(run)
-            if action == RECORD:
+        if changed := self.intake.take(batch, self._joiner.record_with, ahead):
+            out.types |= self.intake.types
+        for kind, run in groupby(batch.events, type):
+            events: list[Any] = list(run)
+            if kind is Event:
                 times = [event.time for event in events if event.time is not None]
                 if times and (self.clock is None or max(times) > self.clock):
                     self.clock = max(times)
@@ -133,11 +136,12 @@ class Learner:
             else:
                 for event in events:
                     self._obey(event)
-            self._unreported |= action != RECORD or bool(len(self._orderer))
+            self._unreported |= kind is not Event or bool(len(self._orderer))
         out.rejected += self._rejects.collect()
         self._out = _NOWHERE
         for name, value in self._tallies().items():
             out.totals[name] += value - before[name]
+        return changed
 
     def _tallies(self) -> dict[str, Any]:
         return self.scores.tallies() | {
@@ -167,27 +171,29 @@ class Learner:
         out.rejected += self._rejects.collect()
         self.flush(out)
 
-    def _obey(self, event: Event) -> None:
-        if event.action == REJECT:
-            self._rejects.add(event, str(event.label), event.x[1], event.x[0])
-        elif event.action == RELEASE:
-            self._advance(self._orderer.release(event.time or 0))
-        elif event.action == RETIRE:
-            column = self.classes.find(str(event.label)) if self.classes else None
-            if column is None or not isinstance(self.model, NaiveBayes):
-                self._rejects.add(
-                    event, "bad_value", f"there is no class {event.label!r} to retire"
-                )
-                return
-            assert isinstance(self.scores, ClassScores)
-            self.model.retire_class(self.model.classes_[column])
-            self._joiner.forget_class(column)
-            self.counters["learned"] -= self.scores.forget_class(column)
+    def _obey(self, event: Rejection | Release | Retirement) -> None:
+        if isinstance(event, Rejection):
+            self._rejects.add(event)
+        elif isinstance(event, Release):
+            self._advance(self._orderer.release(event.until))
+        else:
+            try:
+                self._retire(event.label)
+            except ValueError as error:
+                self._rejects.refuse(Event(label=event.label), "bad_value", str(error))
+
+    def _retire(self, name: str) -> None:
+        column = self.classes.find(name) if self.classes else None
+        if column is None or not isinstance(self.scores, ClassScores):
+            raise ValueError(f"there is no class {name!r} to retire")
+        self.model.retire_class(self.model.classes_[column])
+        self._joiner.forget_class(column)
+        self.counters["learned"] -= self.scores.forget_class(column)
 
     @quietly
     def _advance(self, events: list[Event]) -> None:
-        compiled = isinstance(self.model, NaiveBayes)
-        each: Any = overlapped if compiled and len(events) >= _WORTH_A_THREAD else map
+        threaded = self.model.releases_gil and len(events) >= _WORTH_A_THREAD
+        each: Any = overlapped if threaded else map
         refused: list[tuple[Event, str]] = []
         for turn in each(self._forecast, self._joined(events)):
             for steps, forecasts in turn.forecasts:
@@ -199,7 +205,7 @@ class Learner:
                 turn.figures["rejects"] += Counter(bad_value=len(refused))
                 self._out.reports.append(self._report(turn.figures) | {"scheduled": True})
         for event, reason in refused:
-            self._rejects.add(event, "bad_value", reason)
+            self._rejects.refuse(event, "bad_value", reason)
 
     def _joined(self, events: list[Event]) -> Iterator[_Turn]:
         start = 0
@@ -258,8 +264,7 @@ class Learner:
         self.counters["records"] += len(records)
         if not records:
             return
-        columns = record_columns(self.key, records)
-        columns |= forecast_columns(self.model, self.names, forecasts, predicted, self._out.top)
+        columns = forecast_columns(self.model, self.names, forecasts, predicted, self._out.top)
         if self.classes:
             names, given = self.names, zip(records, compress(steps.labels, predicted.tolist()))
             columns["label"] = [None if e.label is None else names[label] for e, label in given]
@@ -267,7 +272,7 @@ class Learner:
             columns["label"] = np.array([event.label for event in records], float)
         columns["sequence"] = np.arange(first, first + len(records))
         columns["learned"] = learned[predicted]
-        self._out.predictions.append(Predictions(columns))
+        self._out.predictions.append(predictions_of(self.key, records, columns, self._out.kept))
 
     @property
     def names(self) -> list[str]:
@@ -307,6 +312,7 @@ class Learner:
             order=self._orderer.export(),
             join=self._joiner.export(),
             alarms=self.alarms.export(),
+            fields=self.intake.known,
         )
         return state.dump(snapshot)
 
@@ -317,7 +323,7 @@ class Learner:
         learner = cls(key, model, policy)
         learner.counters.update(stored.counters)
         learner._rejects.counts.update(stored.rejects)
-        learner.clock = stored.clock
+        learner.clock, learner.intake = stored.clock, Intake(model, stored.fields)
         learner.scores.restore(stored.scores)
         learner._orderer.restore(stored.order)
         learner._joiner.restore(stored.join)

@@ -2,13 +2,17 @@
 
 import time
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain, repeat
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.formats import schemas
+from bayes_stream.formats.kept import unpacked
 from bayes_stream.formats.predictions import (
     NO_TIME,
     Chances,
@@ -17,9 +21,8 @@ from bayes_stream.formats.predictions import (
     first_names,
     likeliest,
 )
-from bayes_stream.formats.reading.records import as_text
 from bayes_stream.formats.reading.values import from_micros
-from bayes_stream.learner.events import Event, full_place
+from bayes_stream.learner.events import Event, Rejection, full_place, rejection_of
 from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts, Model
 from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
@@ -34,11 +37,16 @@ class Output:
     """What learners have produced. `top` is how many classes a prediction lists; 0 is all."""
 
     top: int = TOP
+    kept: Sequence[str] = ()  # the names of the user's own columns
     brief: bool = False  # whether unscheduled reports leave out their classes
     predictions: list[Predictions] = field(default_factory=list)
     reports: list[dict[str, Any]] = field(default_factory=list)
     rejected: list[dict[str, Any]] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)  # how far the learners' tallies moved
+    types: dict[str, str] = field(default_factory=dict)  # of the fields that they have read
+
+    def fresh(self) -> "Output":
+        return Output(self.top, self.kept)
 
 
 def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
@@ -73,24 +81,34 @@ class Rejects:
         self.counts: Counter[str] = Counter()
         self._rows: list[dict[str, Any]] = []
 
-    def add(self, event: Event, code: str, reason: str, raw: str | None = None) -> None:
-        if raw is None:
-            parts = {"id": event.id, "time": from_micros(event.time), "label": event.label}
-            content = event.x if isinstance(event.x, dict) else {"text": event.x}
-            raw = as_text({name: v for name, v in (parts | content).items() if v is not None})
-        place = full_place(self.source, event.place)
-        row = {"key": self._key or None, "place": place, "raw": raw, "code": code, "reason": reason}
-        self._rows.append(row)
-        self.counts[code] += 1
+    def add(self, rejection: Rejection) -> None:
+        row = {"key": self._key or None, "place": full_place(self.source, rejection.place)}
+        self._rows.append(row | {n: getattr(rejection, n) for n in ("raw", "code", "reason")})
+        self.counts[rejection.code] += 1
+
+    def refuse(self, event: Event, code: str, reason: str) -> None:
+        self.add(rejection_of(event, code, reason))
 
     def collect(self) -> list[dict[str, Any]]:
         rows, self._rows = self._rows, []
         return rows
 
 
-def record_columns(key: str, events: list[Event]) -> dict[str, Column]:
-    times = np.array([NO_TIME if event.time is None else event.time for event in events])
-    return {"id": [event.id for event in events], "time": times, "key": [key] * len(events)}
+def predictions_of(
+    key: str, events: list[Event], columns: dict[str, Column], kept: Sequence[str]
+) -> Predictions:
+    """With the columns that come from the records. Their own columns are then let go."""
+    times, timestamps = (
+        np.array([NO_TIME if time is None else time for time in map(attrgetter(name), events)])
+        for name in ("time", "timestamp")
+    )
+    columns |= {"id": [event.id for event in events], "time": times, "key": [key] * len(events)}
+    own: dict[str, list[Any]] = {name: [] for name in kept}
+    for event in events if kept else ():
+        values, event.kept = event.kept or (), None
+        for column, value in zip(own.values(), chain(values, repeat(None))):
+            column.append(unpacked(value))
+    return Predictions(columns, own, timestamps)
 
 
 def _classes_listed(model: Model, names: list[str], values: Array, top: int) -> Chances:

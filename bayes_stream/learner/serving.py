@@ -5,21 +5,18 @@ from collections.abc import Sequence
 from itertools import islice
 from typing import Any
 
-import msgspec
 import numpy as np
 
 from bayes_stream.formats.checkpoints.saved import Saved
-from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reading.values import Conventions
-from bayes_stream.learner.events import REJECT, Event
-from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.events import Event, Rejection
+from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
 from bayes_stream.learner.intake.parsing import NO_KEY, Parser
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.output import TOP, forecast_columns, record_columns
+from bayes_stream.learner.output import TOP, forecast_columns, predictions_of
 from bayes_stream.learner.shards.origins import entries_in, recipe_of
 from bayes_stream.learner.shards.shard import Shard
 from bayes_stream.models.base import Model
-from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 _MOST_LIVE = 10_000
 _MOST_REASONS = 10
@@ -37,10 +34,10 @@ class Served:
         saved = Saved(str(path)).required()
         self._recipe, self._shard = recipe_of(saved, allow_imports), Shard(entries_in(saved))
         self.job = saved.job
-        self.layout = layout or msgspec.convert(self.job.get("layout") or {}, Layout)
+        self.layout = layout or stored_layout(self.job)
         told = self.job.get("input", {})
         self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
-        self._parser = Parser(self.layout, self._recipe.model, learning=False)
+        self._parser = Parser(self.layout, self._recipe.model, "records")
         self._live: dict[str, Learner] = {}
 
     @property
@@ -56,7 +53,16 @@ class Served:
 
     def model(self, key: str = NO_KEY) -> Model:
         """A key's model. A job with one key does not need it named."""
-        return self.learner(self._known(key)).model
+        learner = self.learner(self._known(key))
+        learnt = ((n, kind) for n, kind in learner.intake.types.items() if kind != "number")
+        return with_types(learner.model, learnt)
+
+    def types(self, key: str = NO_KEY) -> dict[str, str]:
+        """Of the fields that a key has read, if it can be told which key that is."""
+        try:
+            return self.learner(self._known(key)).intake.types
+        except ValueError:
+            return {}
 
     def _known(self, key: str) -> str:
         keys = self._shard.logs
@@ -83,12 +89,17 @@ class Served:
         """A prediction for each record, or else `{"error": reason}`. `key` overrides their own."""
         results: list[dict[str, Any]] = [{}] * len(records)
         by_key: dict[str, dict[int, Event]] = defaultdict(dict)
+        untyped = self._parser.untyped(conventions or self.conventions)
         for index, record in enumerate(records):
-            own, event = self._parser.parse(record, conventions or self.conventions)
+            own, event = self._parser.parse(record, untyped.conventions)
             try:
-                if event.action == REJECT or event.x is None:
-                    raise ValueError(event.x[1] if event.x else "the record has no features")
-                by_key[self._known(own if key is None else key)][index] = event
+                if not isinstance(event, Event):
+                    raise ValueError(
+                        event.reason if type(event) is Rejection else "it is no record"
+                    )
+                learner = self.learner(name := self._known(own if key is None else key))
+                event.x = learner.intake.read(event.x, untyped)
+                by_key[name][index] = event
             except ValueError as error:
                 results[index] = {"error": str(error)}
         for name, events in by_key.items():
@@ -101,10 +112,9 @@ class Served:
         model = learner.model
         forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
         columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top)
-        columns |= record_columns(key, events)
         columns["learned"] = np.full(count, learner.counters["learned"])
-        rows = list(Predictions(columns).rows())
-        if explain and isinstance(model, NaiveBayes):  # other models' rows hold their posterior
-            for row, event in zip(rows, events):
-                row["explanation"] = dict(list(model.explain_one(event.x).items())[:_MOST_REASONS])
+        rows = list(predictions_of(key, events, columns, self.layout.kept_columns).rows())
+        for row, event in zip(rows, events) if explain else ():
+            if (reasons := model.explain_one(event.x)) is not None:
+                row["explanation"] = dict(list(reasons.items())[:_MOST_REASONS])
         return rows

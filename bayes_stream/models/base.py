@@ -29,7 +29,13 @@ class Model(Described, abc.ABC):
     """A model that can run per key in a job: it works in blocks and its state is plain data."""
 
     classes_: list[Any]  # of a model that classifies: the columns of its forecasts
+
+    # What it can do
     knows_novelty = False  # whether its forecasts have that
+    takes_any_text = False  # whether a record that is a string needs no `check`
+    reads_bytes = False  # as a text, in a field that might have been a category
+    releases_gil = False  # in the second half of `accept_steps`
+    field_type: str | None = None  # "number" or "category", if all its fields must be
 
     @abc.abstractmethod
     def step_many(
@@ -44,7 +50,6 @@ class Model(Described, abc.ABC):
         forecasts = self.step_many(xs, ys, weights)
         return lambda: forecasts
 
-    @abc.abstractmethod
     def check(self, x: Any, y: Any) -> None:
         """Raise ValueError if the model would refuse this record or label. Either may be None."""
 
@@ -62,9 +67,9 @@ class Model(Described, abc.ABC):
         """How many labels it holds, by weight."""
 
     @property
-    @abc.abstractmethod
     def nbytes(self) -> int:
         """Roughly the memory that it takes."""
+        return 1 << 16
 
     @property
     def classifies(self) -> bool:
@@ -98,6 +103,21 @@ class Model(Described, abc.ABC):
     @property
     def can_unlearn(self) -> bool:
         return False
+
+    def retire_class(self, y: Any) -> None:
+        raise ValueError("this model cannot forget a class")
+
+    def explain_one(self, x: Any) -> dict[str, float] | None:
+        """What each word or field adds to its answer, if it can say."""
+        return None
+
+    def top_words(self, count: int = 10) -> dict[Any, list[str]]:
+        """For each class, the words or categories that most set it apart."""
+        return {}
+
+    @property
+    def coefficients_by_term(self) -> dict[str, float]:
+        return {}
 
     def forget_records(self) -> None:
         """Let go of any single records that it keeps, but not of what it learnt from them."""

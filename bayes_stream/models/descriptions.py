@@ -2,6 +2,7 @@
 
 import inspect
 import math
+import pkgutil
 from collections.abc import Mapping
 from functools import cache
 from typing import Any
@@ -23,14 +24,20 @@ class Described:
     def description(self) -> dict[str, Any]:
         """Its kind and settings as plain data."""
         settings = {name: _describe(value) for name, value in self.settings().items()}
-        return {"kind": type(self).__name__, "settings": settings}
+        kind = type(self)
+        ours = kind.__module__.startswith("bayes_stream.")
+        name = kind.__name__ if ours else f"{kind.__module__}:{kind.__qualname__}"
+        return {"kind": name, "settings": settings}
 
 
 @cache
 def _parameters(constructor: Any) -> dict[str, Any]:
     """Each one's default."""
     _, *parameters = inspect.signature(constructor).parameters.values()
-    return {parameter.name: parameter.default for parameter in parameters}
+    named = (
+        each for each in parameters if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)
+    )
+    return {parameter.name: parameter.default for parameter in named}
 
 
 def _describe(value: Any) -> Any:
@@ -73,17 +80,25 @@ def build(described: Any, allow_imports: bool = False) -> Any:
     if "items" in described:
         return {build(key): build(item, allow_imports) for key, item in described["items"]}
     name, settings = described["kind"], described["settings"]
-    if "function" in settings and not allow_imports:
+    if (code := name if ":" in name else settings.get("function")) and not allow_imports:
         raise state.StateError(
-            f"this model would import and run {settings['function']!r}. If you trust it, allow that"
+            f"this model would import and run {code!r}. If you trust it, allow that"
             " with allow_imports=True, or --allow-imports on the command line."
         )
     return _kind(name)(**{name: build(value, allow_imports) for name, value in settings.items()})
 
 
+def imported(path: str) -> Any:
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, ValueError) as error:
+        hint = "; put its folder on PYTHONPATH" if isinstance(error, ModuleNotFoundError) else ""
+        raise ValueError(f'cannot import {path!r} as "module:name": {error}{hint}') from error
+
+
 def _kind(name: str) -> type[Described]:
     module = bayes_stream if name in bayes_stream.__all__ else bayes_stream.hypotheses
-    kind = getattr(module, name, None)
+    kind = imported(name) if ":" in name else getattr(module, name, None)
     if not (isinstance(kind, type) and issubclass(kind, Described)):
         raise state.StateError(f"{name!r} is not a kind of model")
     return kind
@@ -95,7 +110,7 @@ def binding(described: Any) -> Any:
         return list(map(binding, described))
     if not isinstance(described, dict):
         return described
-    if "kind" not in described:
+    if ":" in described.get("kind", ":"):  # no class of ours
         return {name: binding(value) for name, value in described.items()}
     kind, given = _kind(described["kind"]), described["settings"]
     defaults = {n: _describe(v) for n, v in _parameters(kind.__init__).items() if n not in given}

@@ -11,7 +11,6 @@ from bayes_stream.features.fields import spelling
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.learner.serving import Served
-from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 from bayes_stream.monitoring import charts, reports
 from bayes_stream.monitoring.reports import Report
 
@@ -44,7 +43,7 @@ def _charts(
 
 def _section(learner: Learner, report: Report, history: list[Report]) -> dict[str, Any]:
     model, drift = learner.model, [event for past in history for event in past["drift"]]
-    words = model.top_words(8) if isinstance(model, NaiveBayes) else {}
+    words = model.top_words(8)
     return {
         "report": report | {"classes": report["classes"] or learner.report()["classes"]},
         "charts": [

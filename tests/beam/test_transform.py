@@ -18,6 +18,7 @@ from bayes_stream.beam import (
     WritePredictions,
     WriteRejected,
     learning,
+    shard_state,
 )
 from bayes_stream.formats.checkpoints.saved import shard_files
 from bayes_stream.learner.serving import Served
@@ -75,13 +76,6 @@ def test_each_shape_of_element_equals_a_plain_loop(shape, tmp_path):
     assert_equals_plain_loop(run(batch(), list(map(shape, EVENTS)), tmp_path), EVENTS)
 
 
-def test_a_block_that_is_written_while_it_is_learnt_loses_nothing(tmp_path, monkeypatch):
-    monkeypatch.setattr(learning, "_WORTH_A_THREAD", 0)
-    monkeypatch.setattr(learning, "_EMIT_EVERY", 0)
-    events = streams.events(4000)
-    assert_equals_plain_loop(run(batch(), events, tmp_path), events)
-
-
 def test_predictions_are_dicts_that_can_be_filtered_and_written(tmp_path):
     with batch() as p:
         result = (
@@ -101,7 +95,7 @@ def test_predictions_are_dicts_that_can_be_filtered_and_written(tmp_path):
 
 @pytest.mark.parametrize("cached", [True, False])
 def test_a_bundle_that_fails_after_learning_counts_once(cached, tmp_path, monkeypatch):
-    real, calls = learning._emit, []
+    real, calls = learning.Learn._emit, []
 
     def failing(*arguments):
         calls.append(None)
@@ -111,8 +105,8 @@ def test_a_bundle_that_fails_after_learning_counts_once(cached, tmp_path, monkey
             raise RuntimeError("the worker failed")
         return real(*arguments)
 
-    monkeypatch.setattr(learning, "_emit", failing)
-    monkeypatch.setattr(learning, "_PIECE", 100)
+    monkeypatch.setattr(learning.Learn, "_emit", failing)
+    monkeypatch.setattr(shard_state, "_PIECE", 100)
     events = [{name: e[name] for name in ("text", "label")} for e in EVENTS[:30]]
     rows = run(streaming(), one_by_one(events), tmp_path)
     expected = jobs.plain_loop(bs.MultinomialNB(), [e | {"id": n} for n, e in enumerate(events)])

@@ -39,7 +39,7 @@ def test_fastavro_reads_what_our_encoder_writes(rows, top):
     }
     columns |= {"prediction": first_names(chances), "confidence": chances.values[:, 0].copy()}
     columns["novelty"] = chances.values[:, -1].copy()
-    predictions = Predictions.joined([Predictions(columns)] * 2)
+    predictions = Predictions.joined([Predictions(columns, {}, np.array(times))] * 2)
     found = read_back(predictions)
     assert found == list(predictions.rows())
     for row, given_values in zip(found, values):

@@ -6,8 +6,8 @@ import pytest
 
 import bayes_stream as bs
 from bayes_stream.formats.state import StateError
-from bayes_stream.job.cluster.sources import matching_files
-from bayes_stream.job.cluster.submit import runner_options, submit
+from bayes_stream.job.sources.files import matching_files
+from bayes_stream.job.submit import runner_options, submit
 from tests import jobs, streams
 
 EVENTS = streams.events(90, keys=3)

@@ -36,7 +36,12 @@ def test_a_block_that_is_worked_on_by_two_threads_gives_what_small_ones_do():
     assert whole.learner().to_bytes() == pieces.learner().to_bytes()
 
 
+class Unforeseeing(bs.GaussianNB):
+    def check(self, x, y=None):
+        pass
+
+
 def test_what_the_model_refuses_is_counted_in_every_later_report():
     events = [Event({"height": "tall" if n == 50 else n}, f"{n % 2}") for n in range(4000)]
-    Learner("", bs.GaussianNB(), Policy()).take(Batch("", events), out := Output())
+    Learner("", Unforeseeing(), Policy()).take(Batch("", events), out := Output())
     assert [report["rejects"] for report in out.reports] == [{"bad_value": 1}] * 22

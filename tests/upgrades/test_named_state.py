@@ -11,10 +11,9 @@ from bayes_stream.features import words
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints import manifest
 from bayes_stream.formats.state import StateError
-from bayes_stream.learner.events import Batch, Event
+from bayes_stream.learner.events import Batch, Event, Rejection, Untyped
 from bayes_stream.learner.intake.joining import Held
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.shards.shard import Block
 from tests import jobs, streams
 from tests.learners import Driver
 from tests.runner_state import RunnerState
@@ -24,10 +23,11 @@ EVENTS = streams.events(200)
 
 def test_the_structs_that_are_stored_by_position_only_grow_at_their_ends():
     for kind, fields in {
-        Event: "x label id time place weight action",
-        Batch: "source events",
+        Event: "x label id time place weight timestamp kept doubt",
+        Rejection: "code reason raw place",
+        Batch: "source events untyped",
+        Untyped: "conventions declared",
         Held: "event size since label forecast",
-        Block: "batches release snapshot_at stamp ending",
     }.items():
         assert " ".join(kind.__struct_fields__).startswith(fields)
 

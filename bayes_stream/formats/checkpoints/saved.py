@@ -11,7 +11,7 @@ from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.state import StateError
 
 FOLDER = "checkpoint"
-_SHARD_FILE = re.compile(r"shard-(\d+)-of-(\d+)-(\d+)-(running|final)\.avro$")
+_SHARD_FILE = re.compile(r"shard-(\d+)-of-(\d+)-(\d+)-(running|final)(?:-(\d+))?\.avro$")
 
 
 class ShardFile(NamedTuple):
@@ -21,17 +21,20 @@ class ShardFile(NamedTuple):
     final: bool
     shard: int
     shards: int
+    digest: int = 0  # of its input, if that was bounded
 
     @property
     def name(self) -> str:
-        stage = "final" if self.final else "running"
+        stage = ("final" if self.final else "running") + f"-{self.digest}" * bool(self.digest)
         return f"shard-{self.shard:05}-of-{self.shards:05}-{self.launch}-{stage}.avro"
 
 
 def shard_files(folder: str) -> list[ShardFile]:
     """Oldest first."""
     found = filter(None, map(_SHARD_FILE.search, storage.files_in(folder)))
-    return sorted(ShardFile(int(m[3]), m[4] == "final", int(m[1]), int(m[2])) for m in found)
+    return sorted(
+        ShardFile(int(m[3]), m[4] == "final", int(m[1]), int(m[2]), int(m[5] or 0)) for m in found
+    )
 
 
 class Saved:
@@ -46,7 +49,7 @@ class Saved:
             self._files = shard_files(folder)
             if self.manifest or self._files:
                 break
-        if final_before is not None:
+        if final_before:
             self._files = [
                 file for file in self._files if file.final and file.launch < final_before
             ]

@@ -28,6 +28,10 @@ _NUMERIC_DATE = re.compile(r"(?<![\d/.:-])(\d\d?)([/.-])(\d\d?)\2(\d{4}|\d\d)(?!
 _EPOCH_NUMBER = re.compile(r"(?!\d{8}$)-?\d+(\.\d+)?")  # eight digits are a date
 
 
+class AmbiguousError(ValueError):
+    pass
+
+
 class Conventions(msgspec.Struct, frozen=True):
     """How a file writes what would otherwise be ambiguous. None is unknown."""
 
@@ -93,7 +97,7 @@ def _parse_number(cell: str, decimal: str | None) -> float | None:
         text, factor = text[:-1], 100
     marks = _decimal_marks(text)
     if len(marks) == 2 and decimal is None and "," in text:
-        raise ValueError(f"{cell!r} is ambiguous; say which the decimal mark is with --decimal")
+        raise AmbiguousError(f"{cell!r} is ambiguous; say which the decimal mark is with --decimal")
     if marks == {","} or ("," in marks and decimal == ","):
         text = text.replace(".", "").replace(",", ".")
     elif marks:

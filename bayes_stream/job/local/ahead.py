@@ -16,7 +16,7 @@ from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
 from typing import Any, TypeVar
 
-from bayes_stream.job.inputs.combined import bytes_in_files
+from bayes_stream.job.sources import Files, Options, by_kind
 
 WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
 _Item = TypeVar("_Item")
@@ -54,7 +54,7 @@ class Helper:
 
 def helper_for(names: Sequence[str]) -> AbstractContextManager[Helper | None]:
     """One to read inputs, if they are worth it. Start it early: it has Numba to load too."""
-    if bytes_in_files(names) < WORTH_A_PROCESS:
+    if list(by_kind(names)) != [Files] or Files(names, Options()).size < WORTH_A_PROCESS:
         return nullcontext()
     return closing(Helper("bayes_stream.job.local.slices"))
 

@@ -100,9 +100,10 @@ class Folder:
         for index, part in enumerate(parts):
             target = f"{output}/part-{commit:09}-{index}.avro"
             if len(parts) == 1 and last and last.stat().st_size < avro.FULL_FILE:
-                earlier, added = last.read_bytes(), part.read_bytes()
-                if earlier.startswith(header := avro.header_of(added)):
-                    storage.write(str(part), earlier, added[len(header) :])
+                header = avro.header_of(added := part.read_bytes())
+                whole, extends = avro.appended(last.read_bytes(), header, added[len(header) :])
+                if extends:
+                    storage.write(str(part), *whole)
                     target = f"{output}/{last.name}"
             yield str(part.relative_to(self.path)), target
 

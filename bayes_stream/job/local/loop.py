@@ -6,7 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,6 +20,7 @@ from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.plan import make_plan, offsets_learnt
+from bayes_stream.job.sources import Options
 from bayes_stream.job.topics import Topic, topics_in
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.intake.layout import Layout
@@ -29,7 +30,8 @@ from bayes_stream.learner.shards.origins import entries_in
 from bayes_stream.learner.shards.shard import SNAPSHOT_AT, Block, Shard
 
 if TYPE_CHECKING:
-    from bayes_stream.job.local.graph import SliceGraph, SliceResult
+    from bayes_stream.beam.learning import Commit
+    from bayes_stream.job.local.graph import SliceGraph
 
 # A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
 _SNAPSHOT_IN_BACKLOG, _SNAPSHOT_LAST = 6.0, 0.25
@@ -45,7 +47,7 @@ class Progress:
     all_time: Mapping[str, float] = field(default_factory=dict)
     share: float | None = None  # of the input's bytes
     keys: int = 0
-    layout: Layout | None = None
+    types: dict[str, str] = field(default_factory=dict)  # of the features
     has_hypotheses: bool = False
 
 
@@ -76,7 +78,8 @@ class LocalJob:
             self._resuming = bool(old.totals.get("accepted"))
             self._base = old if self._resuming else Manifest()
             self._plan = make_plan(given, start_from, self._base.settings, self._base.job, out)
-            self._set_layout(msgspec.convert(self._base.job.get("layout"), Layout | None))
+            self._recipe = self._plan.recipe
+            self._graph: SliceGraph | None = None
             self._load()
         except BaseException:
             self._folder.close()
@@ -84,10 +87,6 @@ class LocalJob:
 
     def close(self) -> None:
         self._folder.close()
-
-    def _set_layout(self, layout: Layout | None) -> None:
-        self._layout, self._recipe = layout, self._plan.recipe(layout)
-        self._graph: SliceGraph | None = None
 
     def _load(self) -> None:
         """Reading the whole checkpoint now shows any damage before anything is added to it."""
@@ -115,8 +114,9 @@ class LocalJob:
             _warm_up()
             busy_at, looked_at = time.monotonic(), time.process_time()
             while not stop.is_set() and (piece := next(slices, None)):
-                if piece.layout != self._layout:
-                    self._set_layout(piece.layout)
+                if piece.keyed and not self._plan.layout.key:  # so later runs require them too
+                    layout = msgspec.structs.replace(self._plan.layout, key="key")
+                    self._plan = self._plan._replace(layout=layout)
                 quiet = 0 if piece.records else time.monotonic() - busy_at
                 release = self._release(piece.last, follow, quiet)
                 if piece.records or release is not None or (piece.last and self.progress.read):
@@ -130,7 +130,6 @@ class LocalJob:
                     nap = 100 * (time.process_time() - looked_at)
                     stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
                 looked_at = time.process_time()
-        self.progress.layout = self._layout
         self.progress.has_hypotheses = bool(self._plan.model.hypothesis_names)
         return self.progress
 
@@ -145,26 +144,26 @@ class LocalJob:
         return until if follow and self._due is not None and self._due <= until else None
 
     def _slicer(self, names: Sequence[str], follow: bool) -> Slicer:
-        plan, topics = self._plan, topics_in(names)
+        plan = self._plan
+        positions = offsets_learnt(plan.start, topics_in(names)) | self._base.positions
         return Slicer(
             names=names,
-            follow=follow,
-            out=str(self._folder.path),
-            positions=offsets_learnt(plan.start, topics) | self._base.positions,
-            job=plan.job,
-            model=plan.model.description(),
-            layout=self._layout,
-            trained=self._inherits or self._resuming,
+            options=Options(plan.job.input, plan.layout, follow, str(self._folder.path), positions),
+            most_records=plan.job.slice,
+            model=self._recipe.model.description(),
+            keyed=False if self._resuming else None,
+            is_new=not self._resuming,
+            trained=self._inherits,
         )
 
     def _manifest(self, **changes: Any) -> Manifest:
-        stored = self._plan.to_store(self._layout)
+        stored = self._plan.to_store()
         fixed = {"settings": self._recipe.settings, "job": stored, "to_publish": {}}
         return msgspec.structs.replace(self._base, **fixed | changes)
 
     def _begin(self) -> None:
         """Commit the state that the job starts from."""
-        entries = self._plan.first_entries(self._layout)
+        entries = self._plan.first_entries()
         if self._plan.start:
             shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
             reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
@@ -173,30 +172,32 @@ class LocalJob:
         self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
         self._base = self._folder.manifest
 
-    def _learn(self, block: Block) -> "SliceResult":
+    def _learn(self, block: Block) -> "Commit":
         if not self._base.log:
             self._begin()
-        elif self._base.settings != self._recipe.settings:  # the fields' types are now known
+        elif self._base.settings != self._recipe.settings:  # an adjustable one has changed
             CACHE.clear()
             self._folder.commit(self._manifest(), [], whole=False)
             self._base = self._folder.manifest
         if not self._graph:
             from bayes_stream.job.local.graph import SliceGraph
 
-            recipe = replace(self._recipe, model=self._recipe.model.fresh())  # the log has the seed
-            folders = str(self._folder.checkpoint), str(self._folder.staging)
-            self._graph = SliceGraph(recipe, self._plan.job.top, *folders, self._publish)
+            transform = self._plan.transform(str(self._folder.checkpoint), shards=1)
+            self._graph = SliceGraph(transform, self._folder.staging, self._publish)
         block.stamp = self._base.stamp
         return self._graph.run(block)
 
     def _commit(self, piece: Slice, block: Block) -> None:
         change = self._learn(block)
         totals = Counter(self._base.totals)
-        totals.update(change.totals | {"accepted": piece.accepted})
+        totals.update(
+            change.totals | {"accepted": max(piece.records - change.totals.get("rejected", 0), 0)}
+        )
         new = self._manifest(stamp=change.stamp, positions=piece.positions, totals=dict(totals))
         self._folder.commit(new, change.entries, change.whole)
         self._base, self._clock, self._due = new, change.clock, change.due
         progress = self.progress
+        progress.types |= change.types
         progress.read += piece.records
         progress.totals.update(change.totals)
         progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys

@@ -1,15 +1,14 @@
 """A local job's input, read and parsed one slice at a time."""
 
 import time
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from bayes_stream.job.inputs.combined import Inputs
-from bayes_stream.job.layouts import infer_layout
-from bayes_stream.job.settings import Job
-from bayes_stream.learner.intake.layout import Layout, with_types
+from bayes_stream.formats.reading.readers import SAMPLE
+from bayes_stream.job import preflight
+from bayes_stream.job.sources import Inputs, Options
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.models.descriptions import build
 
@@ -21,9 +20,8 @@ _LONGEST_READ = 0.1  # seconds, of a live input
 class Slice(NamedTuple):
     batches: dict[str, bytes]
     records: int
-    accepted: int
     positions: dict[str, Any]  # just after it
-    layout: Layout | None  # once it is known
+    keyed: bool  # whether records have turned out to have keys
     share: float | None  # of the input's bytes
     full: bool  # whether more was ready
     last: bool
@@ -34,50 +32,42 @@ class Slicer:
     """Plain data until it is read, so that another process can do the reading."""
 
     names: Sequence[str]
-    follow: bool
-    out: str
-    positions: Mapping[str, Any]
-    job: Job
+    options: Options
+    most_records: int
     model: dict[str, Any]  # its description
-    layout: Layout | None
+    keyed: bool | None  # as for the parser
+    is_new: bool  # whether the folder has yet to accept a record
     trained: bool
 
     def slices(self) -> Generator[Slice, None, None]:
         """Empty ones while a live input has nothing new."""
-        job, layout, size = self.job, self.layout, _FIRST_BYTES
-        model = build(self.model, allow_imports=True)
-        parser = Parser(layout or job.fields, with_types(model, layout))
-        inputs = Inputs(self.names, job.input, job.fields, self.follow, self.out, self.positions)
-        with closing(inputs):
+        model, layout = build(self.model, allow_imports=True), self.options.fields
+        parser, size, unchecked = Parser(layout, model, keyed=self.keyed), _FIRST_BYTES, self.is_new
+        with closing(Inputs(self.names, self.options)) as inputs:
             while True:
-                if not layout:
-                    samples, lenient = inputs.samples(), self.follow or self.trained
-                    layout = infer_layout(job.fields, model, samples, lenient)
-                    parser = Parser(layout or job.fields, with_types(model, layout))
-                full = self._fill(parser, inputs, size)
-                last = not full and not inputs.is_live
-                yield Slice(
-                    records=parser.count,
-                    accepted=parser.count - parser.rejected,
-                    batches=parser.take(),
-                    positions=inputs.positions,
-                    layout=layout,
-                    share=inputs.share,
-                    full=full,
-                    last=last,
-                )
+                first, full = self._fill(parser, inputs, size)
+                last, count = not full and not inputs.is_live, parser.count
+                if unchecked and parser.names and (last or count >= SAMPLE):
+                    lenient = self.options.follow or self.trained
+                    preflight.check_names(layout, parser.names, lenient)
+                if unchecked and count:
+                    preflight.check_values(layout, model, first[:SAMPLE])
+                    unchecked = False
+                batches, keyed = parser.take(), bool(parser.keyed)
+                yield Slice(batches, count, inputs.positions, keyed, inputs.share, full, last)
                 if last:
                     return
                 size = _MOST_BYTES if full else size
 
-    def _fill(self, parser: Parser, inputs: Inputs, most_bytes: int) -> bool:
-        """Returns whether it stopped for want of room."""
+    def _fill(self, parser: Parser, inputs: Inputs, most_bytes: int) -> tuple[Sequence[Any], bool]:
+        """Returns the first records, and whether it stopped for want of room."""
         size, deadline = 0, time.monotonic() + _LONGEST_READ
-        while parser.count < self.job.slice and size < most_bytes and parser.keys < _MOST_KEYS:
-            chunks = inputs.read(self.job.slice - parser.count)
+        first: Sequence[Any] = ()
+        while parser.count < self.most_records and size < most_bytes and parser.keys < _MOST_KEYS:
+            chunks = inputs.read(self.most_records - parser.count)
             for chunk in chunks:
                 parser.add_chunk(chunk)
-                size += chunk.size
+                size, first = size + chunk.size, first or chunk.records
             if not chunks or (inputs.is_live and time.monotonic() > deadline):
-                return False
-        return True
+                return first, False
+        return first, True

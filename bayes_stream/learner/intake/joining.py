@@ -11,6 +11,7 @@ import numpy as np
 from msgspec.structs import astuple
 
 from bayes_stream.compiled import Array
+from bayes_stream.features.fields import spelling
 from bayes_stream.formats.reading.records import comparable
 from bayes_stream.learner.events import (
     FOREVER,
@@ -38,7 +39,6 @@ class Held(msgspec.Struct, array_like=True, gc=False):
 
 class JoinState(msgspec.Struct):
     clock: int | None
-    texts_ahead: int
     held: Array  # MessagePack, which is quicker to read when its types are known
 
 
@@ -138,22 +138,13 @@ class Joiner:
         self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
         self.clock: int | None = None
-        self._texts_ahead = 0  # texts, less other records; while positive, the key reads texts
         self._steps: list[Step] = []
 
     def steps(self, events: list[Event], source: str) -> list[Step]:
         records, labels, learnt = self.records, self.labels, self.learnt
         for event in events:
-            id, x = event.id, event.x
+            id = event.id
             try:
-                if type(x) is str:
-                    self._texts_ahead += 1
-                    if not x:
-                        self._drop_blank_text(event)
-                elif x is not None and self._texts_ahead > 0:
-                    self._drop_stray_fields(event)
-                elif x is not None:
-                    self._texts_ahead -= 1
                 if id is not None and (event.x is None or id in learnt or id in records):
                     self._follow_up(id, event, source)
                 else:
@@ -165,17 +156,9 @@ class Joiner:
         steps, self._steps = self._steps, []
         return steps
 
-    def _drop_blank_text(self, event: Event) -> None:
-        """A table's row for a label has a blank text. Where labels come late, that is no record."""
-        late = self.records or self.labels or self._counters["delayed_labels"]
-        if late and event.id is not None and event.label is not None:
-            event.x = None
-
-    def _drop_stray_fields(self, event: Event) -> None:
-        if event.id is None or event.label is None:
-            reason = f"this key reads texts, but the record has only {list(event.x)!r:.300}"
-            raise RefusalError("no_features", reason)
-        event.x = None
+    def record_with(self, id: str) -> Any:
+        held = self.learnt.get(id) or self.records.get(id)
+        return held and held.event.x
 
     def _admit(self, event: Event, early: Held | None, carried: float = NO_LABEL) -> None:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
@@ -214,7 +197,7 @@ class Joiner:
         held = self.learnt.get(id) or self.records.get(id)
         if held is None:
             self._keep_label(id, event, source)
-        elif event.x and event.x != held.event.x:
+        elif event.x and event.x != held.event.x and _spelt(event.x) != _spelt(held.event.x):
             self._edit(id, held, event)
         elif event.label is None or self._is_label(held, event.label):
             self._counters["duplicates"] += 1
@@ -293,13 +276,20 @@ class Joiner:
     def export(self) -> JoinState:
         held = {name: list(memory.values()) for name, memory in self._memories.items()}
         encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
-        return JoinState(self.clock, self._texts_ahead, encoded)
+        return JoinState(self.clock, encoded)
 
     def restore(self, state: JoinState) -> None:
-        self.clock, self._texts_ahead = state.clock, state.texts_ahead
+        self.clock = state.clock
         for name, items in _decode_memories(state.held.data).items():
             self._memories[name].update((held.event.id or "", held) for held in items)
             self._memories[name].size = sum(held.size for held in items)
+
+
+def _spelt(x: Any) -> Any:
+    """A record whose field has since changed its type is still the same record."""
+    if type(x) is not dict:
+        return x
+    return {name: v.decode() if type(v) is bytes else spelling(v) for name, v in x.items()}
 
 
 def _weight(label: Event, record: Event) -> float:

@@ -1,8 +1,14 @@
 """Which field of a record plays which part."""
 
-from typing import TYPE_CHECKING, Literal
+import difflib
+import re
+from collections.abc import Collection, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Literal
 
 import msgspec
+
+from bayes_stream.formats import schemas
+from bayes_stream.formats.reading.records import comparable
 
 if TYPE_CHECKING:  # Numba is slow to load
     from bayes_stream.models.base import Model
@@ -12,7 +18,7 @@ FieldType = Literal["text", "category", "number", "any"]
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Case and outer spaces in names do not matter.
+    """Case and outer spaces in names do not matter, and a name may be a dotted path.
 
     A part left as None is played by the field of its own name, in those records that have one.
     """
@@ -25,16 +31,44 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weight: str | None = None
     features: list[str] | None = None  # if None: the text alone, or else every other field
     types: dict[str, FieldType] = {}
+    keep: list[str] = []  # copied to predictions
+
+    def __post_init__(self) -> None:
+        columns = self.kept_columns
+        for name, column in zip(self.keep, columns):
+            if column in schemas.PREDICTION_FIELDS or columns.count(column) > 1:
+                raise ValueError(f"cannot keep {name!r}: predictions have a {column!r} already")
 
     @property
     def parts(self) -> dict[str, str]:
         """The fields that are named, by their part."""
         return {role: name for role in (*ROLES, "weight") if (name := getattr(self, role))}
 
+    @property
+    def named(self) -> list[str]:
+        return [*self.parts.values(), *(self.features or ()), *self.types, *self.keep]
 
-def with_types(model: "Model", layout: Layout | None) -> "Model":
-    """The model, told the types of the job's fields if it takes several."""
-    types = {name: kind for name, kind in (layout.types if layout else {}).items() if kind != "any"}
+    @property
+    def kept_columns(self) -> list[str]:
+        """What predictions call the kept fields: Avro allows few characters in a name."""
+        return [re.sub(r"\W|^(?=\d)", "_", name.strip(), flags=re.ASCII) for name in self.keep]
+
+
+def stored_layout(job: Mapping[str, Any]) -> Layout:
+    """That of a job's stored settings: the fields that it was given, and what it has added."""
+    return msgspec.convert(job.get("layout") or job.get("fields") or {}, Layout)
+
+
+def lacks(name: str, present: Collection[Any]) -> str:
+    by_form = {comparable(field): field for field in present}
+    close = difflib.get_close_matches(comparable(name), by_form, 1)
+    guess = f" Did you mean {by_form[close[0]]!r}?" if close else ""
+    return f"no field {name!r}; its fields are {', '.join(map(repr, present)):.500}.{guess}"
+
+
+def with_types(model: "Model", given: Iterable[tuple[str, str]]) -> "Model":
+    """The model, told the types of some fields if it takes several."""
+    types = {name: kind for name, kind in given if kind != "any"}
     if not types or "types" not in model.settings():
         return model
     typed = type(model)(

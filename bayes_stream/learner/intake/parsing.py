@@ -1,18 +1,13 @@
-"""Records to events, or to rejections if their values will not do."""
+"""Records to events by key, or to rejections. This half of the intake remembers next to nothing,
+so it can run anywhere; `fields` is the half that learns from each key's stream."""
 
 import difflib
-import functools
-import logging
-from collections.abc import Callable, Mapping
-from datetime import date
-from decimal import Decimal
-from typing import Any, NamedTuple
-from uuid import UUID
+from collections.abc import Mapping
+from typing import Any, Literal, NamedTuple
 
-import msgspec
-import numpy as np
+from msgspec.structs import astuple
 
-from bayes_stream.features.fields import spelling
+from bayes_stream.formats import kept
 from bayes_stream.formats.reading.records import (
     MAX_RECORD_SIZE,
     Chunk,
@@ -23,26 +18,28 @@ from bayes_stream.formats.reading.records import (
 )
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
 from bayes_stream.learner.events import (
-    DROP,
-    REJECT,
-    RETIRE,
+    AnyEvent,
     Batch,
+    Drop,
     DropKey,
     Event,
     RefusalError,
+    Rejection,
     RetireClass,
+    Retirement,
+    Untyped,
     encode_batches,
     size_of,
 )
-from bayes_stream.learner.intake.layout import ROLES, Layout
+from bayes_stream.learner.intake import cells
+from bayes_stream.learner.intake.cells import CONVERTERS, clean, to_name
+from bayes_stream.learner.intake.layout import ROLES, Layout, lacks
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import checked_weight
-from bayes_stream.models.naive_bayes.classifier import NaiveBayes
 
 NO_KEY = ""
-MAX_NAME = 1024  # characters in a key, an id or a class
+Content = Literal["records", "labels"] | None  # what an input is said to hold
 _MAX_SHAPES = 1000
-_NAMES = (str, int, float, np.generic, Decimal, date, UUID)
 _NO_CONVENTIONS = Conventions()
 
 
@@ -55,84 +52,33 @@ class _Shape(NamedTuple):
     id: Any
     time: Any
     weight: Any
-    features: list[tuple[str, Any, Callable[[Any, Conventions], Any]]]
-
-
-def _to_text(value: Any, _: Conventions) -> str | None:
-    if isinstance(value, str):
-        return str(value)
-    if value is None or value != value:
-        return None
-    if isinstance(value, int | float):
-        return spelling(value)
-    raise ValueError(f"a text was expected, not a {type(value).__name__}")
-
-
-def _to_category(value: Any, _: Conventions) -> str | None:
-    name = to_name(value, "a category", MAX_RECORD_SIZE)
-    if name is None or (name := name.strip()) in ("", "?"):
-        return None
-    return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
-
-
-def _to_any(value: Any, conventions: Conventions) -> Any:
-    if isinstance(value, str):
-        return str(value) if value else None
-    if isinstance(value, bool | np.bool_):
-        return bool(value)
-    return (
-        _to_seconds(value, conventions)
-        if isinstance(value, date)
-        else to_number(value, conventions)
-    )
-
-
-def _to_seconds(value: Any, conventions: Conventions) -> float | None:
-    time = to_micros(value, conventions)
-    return None if time is None else time / 1e6
-
-
-_CONVERTERS = {"text": _to_text, "category": _to_category, "number": to_number, "any": _to_any}
-
-
-def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
-    """A key, an id or a class as text. None if it is missing."""
-    if type(value) is not str:
-        if value is None or (isinstance(value, float) and value != value):
-            return None
-        if isinstance(value, bytes):
-            value = value.decode(errors="backslashreplace")
-        elif not isinstance(value, _NAMES):
-            raise ValueError(f"{what} must be a string or a number, got {value!r:.80}")
-        value = str(spelling(value))
-    if len(value) > longest:
-        raise ValueError(f"{what} is over the limit of {longest:,} characters")
-    return value or None
-
-
-def _as_mapping(record: Any) -> Mapping[Any, Any]:
-    if isinstance(record, Mapping):
-        return record
-    if isinstance(record, str):
-        return {"text": record}
-    if hasattr(record, "_asdict"):  # a named tuple or a Beam Row
-        return record._asdict()
-    if hasattr(record, "__dataclass_fields__"):
-        return vars(record)
-    kind = type(record).__name__
-    raise RefusalError("malformed", f"a record is a dict, a Row or a named tuple, not a {kind}")
+    features: list[tuple[str, Any, Any]]  # its name to us and in the record, and any converter
+    kept: list[Any]
+    doubt: str | None
 
 
 class Parser:
-    """Turns records into events and gathers them by key. One that will not do becomes a REJECT."""
+    """Turns records into events, and gathers them by key.
 
-    def __init__(self, layout: Layout, model: Model, learning: bool = True) -> None:
-        self._layout, self._model = layout, model
-        self._learning, self._require_keys = learning, learning and layout.key is not None
-        self._classifies, self._takes_any_text = model.classifies, _takes_any_text(model)
+    Unless the key's field is named, `keyed` says whether records must have one. If it is None,
+    they must as soon as any has.
+    """
+
+    def __init__(
+        self, layout: Layout, model: Model, content: Content = None, keyed: bool | None = None
+    ) -> None:
+        self._layout, self._model, self._content = layout, model, content
+        self.keyed, self._classifies = True if layout.key else keyed, model.classifies
+        types = {**(model.settings().get("types") or {}), **layout.types}
+        self._types = {name: kind for name, kind in types.items() if kind in CONVERTERS}
+        self._types |= {layout.text: "text"} if layout.text else {}
+        self._paths = [name for name in layout.named if "." in name]
+        self._taken = {comparable(name) for name in self._paths}
         self._shapes: dict[tuple[Any, ...], _Shape] = {}
         self._batches: dict[str, list[Batch]] = {}
-        self.count = self.rejected = 0  # since the last `take`
+        self._keyless: list[Any] = []  # as they came, in case they turn out to need a key
+        self.names: dict[Any, None] = {}  # of the first fields met
+        self.count = 0  # since the last `take`
 
     def add(
         self,
@@ -141,20 +87,25 @@ class Parser:
         place: int = 0,
         raw: str | None = None,
         conventions: Conventions = _NO_CONVENTIONS,
-    ) -> Event:
+    ) -> AnyEvent:
         key, event = self.parse(record, conventions)
-        event.place = place
+        if type(event) is Rejection:
+            event.raw, event.place = (event.raw or raw or as_text(record))[:MAX_RECORD_SIZE], place
+        elif type(event) is Event:
+            event.place = place
+            if not key:
+                self._keyless.append(raw or record)
         self.count += 1
-        if event.action == REJECT:
-            self.rejected += 1
-            if event.x[0] is None:
-                event.x[0] = (raw or as_text(record))[:MAX_RECORD_SIZE]
         batches = self._batches.get(key)
         if batches and batches[-1].source == source:
             batches[-1].events.append(event)
         else:
-            self._batches.setdefault(key, []).append(Batch(source, [event]))
+            batch = Batch(source, [event], self.untyped(conventions))
+            self._batches.setdefault(key, []).append(batch)
         return event
+
+    def untyped(self, conventions: Conventions) -> Untyped:
+        return Untyped(conventions, list(self._types))
 
     @property
     def keys(self) -> int:
@@ -166,11 +117,24 @@ class Parser:
 
     def take(self) -> dict[str, bytes]:
         """Each key's batches, encoded."""
-        taken, self._batches = self._batches, {}
-        self.count = self.rejected = 0
+        if self.keyed is None and self._batches.keys() - {NO_KEY}:
+            self.keyed = True
+        if self.keyed:
+            self._reject_keyless()
+        taken, self._batches, self._keyless, self.count = self._batches, {}, [], 0
         return {key: _encoded(batches) for key, batches in taken.items()}
 
-    def parse(self, record: Any, conventions: Conventions) -> tuple[str, Event]:
+    def _reject_keyless(self) -> None:
+        records, field = iter(self._keyless), self._layout.key or "key"
+        for events in (batch.events for batch in self._batches.get(NO_KEY, ())):
+            for index, event in enumerate(events):
+                if type(event) is Event:
+                    record, what = next(records), "label" if event.x is None else "record"
+                    raw = record if type(record) is str else as_text(record)
+                    reason = f"the {what} has no key in field {field!r}"
+                    events[index] = Rejection("no_key", reason, raw, event.place)
+
+    def parse(self, record: Any, conventions: Conventions) -> tuple[str, AnyEvent]:
         key = None
         try:
             if type(record) is not dict:
@@ -178,27 +142,34 @@ class Parser:
                     key, record = to_name(record[0], "the key"), record[1]
                 if isinstance(record, Unreadable | DropKey | RetireClass):
                     return _special(key, record)
-                record = _as_mapping(record)
+                record = _as_record(record)
+            if self._paths:
+                record = self._with_paths(record)
             shape = self._shapes.get(tuple(record)) or self._shape_of(tuple(record))
             key = key or to_name(record.get(shape.key), "the key")
-            if key is None and self._require_keys:
-                what = "record" if shape.text or shape.features else "label"
-                raise RefusalError("no_key", f"the {what} has no key in field {self._layout.key!r}")
-            return _clean(key) if key else NO_KEY, self._event(record, shape, conventions)
+            return clean(key) if key else NO_KEY, self._event(record, shape, conventions)
         except ValueError as error:
             code = error.code if isinstance(error, RefusalError) else "bad_value"
-            return _clean(key or NO_KEY), Event([None, str(error)], code, action=REJECT)
+            return clean(key or NO_KEY), Rejection(code, str(error))
+
+    def _with_paths(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
+        lifted = dict(record)
+        for path in self._paths:
+            try:
+                lifted[path] = record[path] if path in record else cells.dig(record, path)
+            except (KeyError, RecursionError):
+                continue
+        return lifted
 
     def _event(self, record: Mapping[Any, Any], shape: _Shape, conventions: Conventions) -> Event:
         event, name = Event(record.get(shape.text)), shape.text
         try:
             if type(event.x) is not str:
-                event.x = _to_text(event.x, conventions)
+                event.x = cells.to_text(event.x)
             if shape.features:
                 event.x = {}
                 for feature, name, convert in shape.features:
-                    if (value := convert(record[name], conventions)) is not None:
-                        event.x[feature] = value
+                    self._read(feature, record[name], convert, conventions, event.x)
             label = record.get(name := shape.label)
             if not self._classifies:
                 event.label = to_number(label, conventions)
@@ -211,28 +182,45 @@ class Parser:
                 weight = to_number(weight, conventions)
                 event.weight = 1.0 if weight is None else checked_weight(weight)
                 event.label = event.label if event.weight else None
+            if shape.kept:
+                event.kept = [kept.packed(record.get(name := field)) for field in shape.kept]
         except ValueError as error:
             raise ValueError(f"field {name!r}: {error}") from None
-        if not (type(event.x) is str and self._takes_any_text and len(event.x) < MAX_RECORD_SIZE):
-            self._check(event, record)
+        event.doubt = shape.doubt
+        if type(event.x) is not str or not 0 < len(event.x) < MAX_RECORD_SIZE:
+            self._settle(event, record)
         return event
 
-    def _check(self, event: Event, record: Mapping[Any, Any]) -> None:
-        if event.x is None and not self._model.needs_features:
-            event.x = {}
+    def _read(
+        self, name: str, value: Any, convert: Any, conventions: Conventions, x: dict[str, Any]
+    ) -> None:
+        if convert and not (convert is cells.to_category and isinstance(value, cells.LISTS)):
+            if (value := convert(value, conventions)) is not None:
+                x[name] = value
+        elif type(value) is str:
+            if value:
+                x[name] = value
+        else:
+            cells.flatten(name, value, x, self._taken)
+
+    def _settle(self, event: Event, record: Mapping[Any, Any]) -> None:
+        """What becomes of a record that has no features, or blank ones, or too much."""
         if size_of(event.x) > MAX_RECORD_SIZE:
             raise RefusalError(*too_large("")[1:])
-        is_label = event.id is not None and event.label is not None
-        if event.x == {} and is_label and not self._classifies and self._model.needs_features:
-            event.x = None  # a row whose features are blank
-        if event.x is None and (event.id is None or event.label is None):
-            wanted = self._layout.features or self._layout.text
-            lacking = f"field {wanted!r}" if wanted else "text or other features"
-            reason = (
-                f"it has no {lacking}, and is no label for an id; its fields are {[*record]!r:.300}"
+        is_label = event.id is not None and event.label is not None and self._content != "records"
+        if self._content == "labels" and not is_label:
+            part = "id" if event.id is None else "label"
+            name = getattr(self._layout, part) or part
+            raise RefusalError("no_features", f"the label has {lacks(name, record)}")
+        if not self._model.needs_features and self._content != "labels":
+            event.x = event.x or {}
+        elif is_label and event.x in (None, {}):
+            event.x = None
+        elif event.x is None:
+            wanted = (self._layout.features or [self._layout.text or "text"])[0]
+            raise RefusalError(
+                "no_features", f"it is no label for an id, and has {lacks(wanted, record)}"
             )
-            raise RefusalError("no_features", reason)
-        self._model.check(event.x, None if self._classifies else event.label)
 
     def _shape_of(self, names: tuple[Any, ...]) -> _Shape:
         layout = self._layout
@@ -246,72 +234,77 @@ class Parser:
         roles = {
             role: find(getattr(layout, role) or (None if role in named else role)) for role in ROLES
         }
-        roles["weight"] = find(layout.weight)
-        if layout.features is not None:
-            wanted = [*([layout.text] if layout.text else []), *layout.features]
-        elif layout.text or roles["text"] is not None:
-            wanted = []
-        else:
-            wanted = [name for name in names if name not in roles.values() and name != ""]
-        features: list[Any] = []
-        typed = {comparable(name): name for name in layout.types}
-        for name in dict.fromkeys(
-            n if n in layout.types else typed.get(comparable(n), n) for n in wanted
-        ):
-            if (found := find(name)) is not None:
-                kind = layout.types.get(name, "text" if found == roles["text"] else "any")
-                convert = _to_seconds if found == roles["time"] else _CONVERTERS[kind]
-                features.append((name if type(name) is str else str(name), found, convert))
-        if (read := self._model.fields_read) is not None:
-            features = [feature for feature in features if feature[0] in read]
-        if layout.features is not None or read is not None:
+        roles["weight"], kept_names = find(layout.weight), list(map(find, layout.keep))
+        spare = [name for name in names if name not in (*roles.values(), *kept_names, "")]
+        typed, read = {comparable(name): name for name in self._types}, self._model.fields_read
+        features = []
+        for wanted in self._wanted(roles, spare):
+            name = wanted if wanted in self._types else typed.get(comparable(wanted), str(wanted))
+            if (found := find(wanted)) is not None and (read is None or name in read):
+                kind = "text" if found == roles["text"] else self._types.get(name, "")
+                convert = cells.to_seconds if found == roles["time"] else CONVERTERS.get(kind)
+                features.append((name, found, convert))
+        if layout.features is not None or read is not None or self._content == "labels":
             roles["text"] = None
-        if self._learning and layout.label and roles["label"] is None:
-            self._doubt_label(names, roles["id"] is not None)
-        if layout.text and find(layout.text) is None and "text" in actual:
-            _warn_once(f"Records have a field 'text' but no {layout.text!r}, which is to be read.")
+        if len(self.names) < _MAX_SHAPES:
+            self.names |= dict.fromkeys(names)
+        if not features and roles["text"] is None:
+            self._check_spelling(names, spare)
+        doubt = self._doubt(names, spare, roles)
         if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
-        shape = self._shapes[names] = _Shape(**roles, features=features)
-        return shape
+        shape = _Shape(**roles, features=features, kept=kept_names, doubt=doubt)
+        return self._shapes.setdefault(names, shape)
 
-    def _doubt_label(self, names: tuple[Any, ...], has_id: bool) -> None:
-        label = comparable(self._layout.label)
-        if not has_id or difflib.get_close_matches(label, list(map(comparable, names)), 1, 0.75):
-            _warn_once(
-                f"Records with the fields {[*names]!r:.300} have no {label!r} to learn from."
-            )
+    def _wanted(self, roles: Mapping[str, Any], spare: list[Any]) -> list[Any]:
+        """The features, unless the text is all."""
+        layout, model = self._layout, self._model
+        if self._content == "labels":
+            return []
+        if layout.features is not None:
+            return list(dict.fromkeys([*filter(None, [layout.text]), *layout.features]))
+        if layout.text or roles["text"] is not None:
+            return []
+        over_time = not spare and not model.classifies and model.needs_features
+        return [*filter(None, [roles["time"]])] if over_time else spare
+
+    def _check_spelling(self, names: tuple[Any, ...], spare: list[Any]) -> None:
+        """A record that lacks every feature would pass for a label, unless we notice why."""
+        if self._model.needs_features and self._content != "labels":
+            for name in filter(None, [self._layout.text, *(self._layout.features or ())]):
+                if _is_misspelt(name, spare) or (name == self._layout.text and "text" in names):
+                    raise RefusalError("no_features", f"it has {lacks(name, names)}")
+
+    def _doubt(self, names: tuple[Any, ...], spare: list[Any], roles: Any) -> str | None:
+        """Why the label's field may have been misnamed."""
+        label = self._layout.label
+        if not label or roles["label"] is not None or self._content:
+            return None
+        unusable = roles["id"] is None and spare and roles["text"] is not None
+        if unusable or _is_misspelt(label, spare) or "label" in map(comparable, spare):
+            return f"no label has come, and it has {lacks(label, names)}"
+        return None
 
 
-@functools.lru_cache(16)
-def _warn_once(message: str) -> None:
-    logging.getLogger(__name__).warning(message)
+def _is_misspelt(name: str, fields: list[Any]) -> bool:
+    alike = [comparable(field) for field in fields if abs(len(str(field)) - len(name)) <= 1]
+    return bool(difflib.get_close_matches(comparable(name), alike, 1, 0.75))
 
 
-def _takes_any_text(model: Model) -> bool:
-    try:
-        model.check("", None)
-    except ValueError:
-        return False
-    return model.classifies and (isinstance(model, NaiveBayes) or model.needs_features)
+def _as_record(record: Any) -> Mapping[Any, Any]:
+    if (found := {"text": record} if isinstance(record, str) else cells.as_mapping(record)) is None:
+        kind = type(record).__name__
+        raise RefusalError("malformed", f"a record is a dict, a Row or a named tuple, not a {kind}")
+    return found
 
 
-def _special(key: str | None, record: Any) -> tuple[str, Event]:
+def _special(key: str | None, record: Any) -> tuple[str, AnyEvent]:
     if isinstance(record, Unreadable):
-        return key or NO_KEY, Event([record.raw, record.reason], record.code, action=REJECT)
+        return key or NO_KEY, Rejection(record.code, record.reason, record.raw or "")
     key = to_name(record.key, "the key") or NO_KEY
     if isinstance(record, DropKey):
-        return key, Event(action=DROP)
-    return key, Event(label=to_name(record.label, "the class"), action=RETIRE)
-
-
-def _clean(value: Any) -> Any:
-    """With lone surrogates, which neither MessagePack nor Avro can hold, as escapes."""
-    if type(value) is str:
-        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
-    if type(value) is dict:
-        return {_clean(name): _clean(item) for name, item in value.items()}
-    return list(map(_clean, value)) if type(value) is list else value
+        return key, Drop()
+    return key, Retirement(to_name(record.label, "the class") or "")
 
 
 def _encoded(batches: list[Batch]) -> bytes:
@@ -319,6 +312,6 @@ def _encoded(batches: list[Batch]) -> bytes:
         return encode_batches(batches)
     except UnicodeEncodeError:
         for batch in batches:
-            batch.source = _clean(batch.source)
-            batch.events = [Event(*map(_clean, msgspec.structs.astuple(e))) for e in batch.events]
+            batch.source = clean(batch.source)
+            batch.events = [type(event)(*map(clean, astuple(event))) for event in batch.events]
         return encode_batches(batches)

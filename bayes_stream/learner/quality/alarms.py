@@ -50,7 +50,7 @@ class Alarms:
         misses: Array,
     ) -> None:
         """`sequence` is that of the first prediction. `judged` and `misses` are from the scores."""
-        changes = [(judged[change.at], change) for change in self._errors.watch(misses.tolist())]
+        changes = [(judged[change.at], change) for change in self._errors.watch(misses)]
         if self._classes:
             (answered,) = (steps.predicted & (verdicts[:, PREDICTED] >= 0)).nonzero()
             rows = np.column_stack([verdicts[:, PREDICTED], verdicts[:, CONFIDENCE], unseen])
@@ -98,7 +98,7 @@ class Alarms:
 
     def export(self) -> AlarmState:
         return AlarmState(
-            misses=self._errors.export(),
+            misses=self._errors.misses,
             shifts=self._shifts.export(),
             counts=dict(sorted(self.counts.items())),
             improvements=self._improvements,
@@ -107,7 +107,7 @@ class Alarms:
         )
 
     def restore(self, state: AlarmState) -> None:
-        self._errors.restore(state.misses)
+        self._errors.misses = state.misses
         self._shifts.restore(state.shifts)
         self.counts.update(state.counts)
         self._improvements, self._words = state.improvements, RecentWords(state.words)

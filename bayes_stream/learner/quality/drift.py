@@ -9,12 +9,11 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-# The core of `river.drift.ADWIN`. That module takes over a second to import.
-from river._river_rust.drift import AdaptiveWindowing
-
-from bayes_stream.compiled import Array, padded
+from bayes_stream.compiled import Array, inlined, kernel, padded
 
 _MOST_MOVED = 10
+_CLOCK = 8  # ADWIN looks for a change after every so many labels
+_BUCKETS = _SHORTEST = 5
 
 
 class Change(NamedTuple):
@@ -35,53 +34,75 @@ def share_moves(before: Counter[Any], old: int, after: Counter[Any], new: int) -
     return {name: after[name] / new - before[name] / old for name in before.keys() | after.keys()}
 
 
-class ErrorWatch:
-    """ADWIN on whether predictions were wrong.
+@inlined
+def _has_changed(errors: Array, delta: float) -> bool:
+    """ADWIN's test (Bifet and Gavaldà, 2007) of a window, given its running count of errors.
 
-    ADWIN's state cannot be exported, so we keep its input. To bound that, the live detector is
-    rebuilt from the newer half at fixed counts; a restored one then behaves exactly like it.
+    It tries the cuts between buckets whose sizes double, with four or five of each size.
     """
+    count, total = len(errors), errors[-1]
+    confidence = math.log(2 * math.log(count) / delta)
+    variance, newer, size, buckets = total / count * (1 - total / count), 0, 1, count
+    while buckets:
+        of_size = buckets if buckets <= _BUCKETS else _BUCKETS - (buckets - _BUCKETS) % 2
+        for _ in range(of_size):
+            newer += size
+            older = count - newer
+            if min(newer, older) >= _SHORTEST:
+                gap = errors[older - 1] / older - (total - errors[older - 1]) / newer
+                noise = (1 / (older - _SHORTEST + 1) + 1 / (newer - _SHORTEST + 1)) * confidence
+                if abs(gap) > math.sqrt(2 * noise * variance) + 2 / 3 * noise:
+                    return True
+        buckets, size = (buckets - of_size) // 2, 2 * size
+    return False
 
-    _KEPT = 4096
-    _CLOCK = 8  # ADWIN looks for a change after every so many labels
+
+@kernel
+def _first_change(errors: Array, seen: int, delta: float) -> int:
+    """The length at which the window is found to have changed, or 0. So many were `seen` before."""
+    for count in range(max(seen // _CLOCK + 1, 2) * _CLOCK, len(errors) + 1, _CLOCK):
+        if _has_changed(errors[:count], delta):
+            return count
+    return 0
+
+
+class ErrorWatch:
+    """ADWIN on whether predictions were wrong. Its window starts afresh after a change."""
+
+    _KEPT = 4096  # of a window that has reached twice that
 
     def __init__(self, delta: float) -> None:
-        self._delta = delta
-        self._rebuild([])
+        self._delta, self.misses = delta, np.zeros(0, np.int16)
 
-    def _rebuild(self, misses: list[int]) -> None:
-        self._misses, self._adwin = misses, AdaptiveWindowing(self._delta, self._CLOCK)
-        for miss in misses:
-            self._adwin.update(miss >= 0)
-
-    def watch(self, misses: list[int]) -> Iterator[Change]:
+    def watch(self, misses: Any) -> Iterator[Change]:
         """Each value is -1 for a right prediction, or else the class that was missed."""
-        for index, miss in enumerate(misses):
-            self._misses.append(miss)
-            if self._adwin.update(miss >= 0):
-                yield self._change(index)
-                self._rebuild([])
-            elif len(self._misses) == 2 * self._KEPT:
-                self._rebuild(self._misses[self._KEPT :])
+        start = 0
+        while start < len(misses):
+            seen = len(self.misses)
+            part = np.asarray(misses[start : start + 2 * self._KEPT - seen], np.int16)
+            self.misses = np.concatenate([self.misses, part])
+            if len(self.misses) // _CLOCK == seen // _CLOCK:
+                return
+            if count := _first_change(np.cumsum(self.misses >= 0), seen, self._delta):
+                start += count - seen
+                yield self._change(self.misses[:count].tolist(), start - 1)
+                self.misses = self.misses[:0]
+            else:
+                start += len(part)
+                self.misses = self.misses[self._KEPT * (len(self.misses) == 2 * self._KEPT) :]
 
-    def _change(self, index: int) -> Change:
+    def _change(self, misses: list[int], index: int) -> Change:
         """ADWIN says only that there was a change, so we find the sharpest split ourselves."""
-        errors = np.cumsum(np.array(self._misses) >= 0)
+        errors = np.cumsum(np.array(misses) >= 0)
         count, old = len(errors), np.arange(1, len(errors))
         before, after = errors[:-1] / old, (errors[-1] - errors[:-1]) / (count - old)
         sharpness = (after - before) ** 2 * old * (count - old)
         cut = int(sharpness[4:-4].argmax()) + 5
-        earlier, later = Counter(self._misses[:cut]), Counter(self._misses[cut:])
+        earlier, later = Counter(misses[:cut]), Counter(misses[cut:])
         moves = share_moves(earlier, cut, later, count - cut)
         moves.pop(-1, None)
         was, now = float(before[cut - 1]), float(after[cut - 1])
         return Change(index, "errors", now > was, was, now, most_moved(moves))
-
-    def export(self) -> Array:
-        return np.array(self._misses, np.int16)
-
-    def restore(self, misses: Array) -> None:
-        self._rebuild(misses.tolist())
 
 
 class ShiftState(msgspec.Struct):

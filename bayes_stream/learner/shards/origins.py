@@ -112,4 +112,5 @@ def _only_key(saved: Saved, recipe: Recipe) -> bytes | None:
     learners = [learner for learner in learners if learner.counters["events"]]
     if len(learners) != 1:
         return None
-    return seed_from(learners[0].model, recipe.policy, learners[0].counters["learned"])
+    (only,) = learners
+    return seed_from(only.model, recipe.policy, only.counters["learned"], only.intake.known)

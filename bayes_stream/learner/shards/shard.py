@@ -16,18 +16,19 @@ from bayes_stream import migrations
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.learner.events import (
-    DROP,
     FOREVER,
-    RECORD,
-    REJECT,
-    RELEASE,
+    AnyEvent,
     Batch,
+    Drop,
     Event,
     Policy,
+    Rejection,
+    Release,
     decode_batches,
     encode_batches,
     micros,
 )
+from bayes_stream.learner.intake.fields import Known
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output, blank_report
 from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES, new_stamp
@@ -42,7 +43,7 @@ _ENTRY_OVERHEAD = 64
 _MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
 
 
-class Block(msgspec.Struct, array_like=True):
+class Block(msgspec.Struct, omit_defaults=True):
     """Work for one shard."""
 
     batches: dict[str, bytes]  # encoded, by key
@@ -50,10 +51,15 @@ class Block(msgspec.Struct, array_like=True):
     snapshot_at: float = SNAPSHOT_AT
     stamp: int = 0  # in a local job's slice, that of its checkpoint
     ending: bool = False  # whether the input ends with it
+    digest: int = 0  # of the shard's whole input, if that is known
 
 
 encode_block = msgspec.msgpack.Encoder().encode
-decode_block = msgspec.msgpack.Decoder(Block).decode
+_decode_block = msgspec.msgpack.Decoder(Block).decode
+
+
+def decode_block(data: bytes) -> Block:
+    return _decode_block(migrations.block(data))
 
 
 def shard_of(key: str, shards: int) -> int:
@@ -92,11 +98,11 @@ class Recipe:
         return Learner.from_bytes(key, self.model, self.policy, snapshot)
 
 
-def seed_from(model: Model, policy: Policy, learned: int) -> bytes:
+def seed_from(model: Model, policy: Policy, learned: int, fields: Known | None = None) -> bytes:
     """A snapshot with the model and no one's records."""
     (model := copy.copy(model)).forget_records()
     learner = Learner("", model, policy)
-    learner.counters["learned"] = learned
+    learner.counters["learned"], learner.intake.known = learned, fields or Known()
     return learner.to_bytes()
 
 
@@ -190,6 +196,17 @@ class Shard:
     def _seed(self, recipe: Recipe) -> bytes | None:
         return recipe.up_to_date(self.seed).data if self.seed else recipe.seed
 
+    def take(
+        self, block: Block, recipe: Recipe, out: Output, growth: int
+    ) -> tuple[list[Entry], bool]:
+        """The entries to store, and whether they replace all earlier ones; see `take_rewrite`."""
+        entries = self.apply(block.batches, recipe, out, block.snapshot_at)
+        if block.release is not None:
+            entries += self.release(block.release, recipe, out)
+        if block.ending:
+            entries += self.settle(recipe)
+        return (self.entries(), True) if self.take_rewrite(growth) else (entries, False)
+
     def apply(
         self,
         work: Mapping[str, bytes],
@@ -213,7 +230,7 @@ class Shard:
 
     def release(self, until: int, recipe: Recipe, out: Output) -> list[Entry]:
         """Let the events up to a time have their turn."""
-        batch = encode_batches([Batch("", [Event(time=until, action=RELEASE)])])
+        batch = encode_batches([Batch("", [Release(until)])])
         return self.apply(
             {key: batch for key, due in self._due.items() if due <= until}, recipe, out
         )
@@ -231,26 +248,28 @@ class Shard:
         self, key: str, encoded: bytes, recipe: Recipe, out: Output, snapshot_at: float
     ) -> Iterator[Entry]:
         learner, idle = self.learner(key, recipe), micros(recipe.policy.expire_after)
-        reborn, batches = False, decode_batches(encoded)
-        events = [event for batch in batches for event in batch.events]
-        if any(event.action == REJECT for event in events):
-            encoded = _without_rejected(encoded)
+        reborn, changed, batches = False, bool(out.kept), decode_batches(encoded)
         for batch in batches:
             while (cut := _end_of_life(batch.events, learner.clock, idle)) is not None:
-                learner.take(Batch(batch.source, batch.events[:cut]), out)
-                dropping = batch.events[cut].action == DROP
+                learner.take(Batch(batch.source, batch.events[:cut], batch.untyped), out, batches)
+                dropping = type(batch.events[cut]) is Drop
                 yield self._drop(key, out) if dropping else self._expire(learner, out)
                 batch.events = batch.events[cut + dropping :]
                 learner, reborn = self.learner(key, recipe), True
-            learner.take(batch, out)
+            changed |= learner.take(batch, out, batches)
         if reborn and not learner.is_used:
             return
         learner.flush(out)
         to_replay = self._replay_bytes.get(key, 0) + len(encoded)
-        if reborn or to_replay > self._most_to_replay(learner, recipe, snapshot_at):
+        stale, learner.intake.needs_snapshot = reborn or learner.intake.needs_snapshot, False
+        if stale or to_replay > self._most_to_replay(learner, recipe, snapshot_at):
             yield self._snapshot(learner, recipe)
-        else:
-            yield self._keep(learner, recipe, "events", encoded, len(events))
+            return
+        events = [event for batch in batches for event in batch.events]
+        if changed or Rejection in map(type, events):
+            _strip(events, holds=recipe.policy.wait is not None)
+            encoded = encode_batches(batches)
+        yield self._keep(learner, recipe, "events", encoded, len(events))
 
     def _snapshot(self, learner: Learner, recipe: Recipe) -> Entry:
         return self._keep(learner, recipe, "snapshot", learner.to_bytes(), learner.remembered)
@@ -283,23 +302,24 @@ class Shard:
         return self._add(Entry(learner.key, "expired", b"%d" % learner.counters["records"]))
 
 
-def _without_rejected(encoded: bytes) -> bytes:
-    """A replay only counts rejections, so what was rejected need not be stored."""
-    batches = decode_batches(encoded)
-    for event in (event for batch in batches for event in batch.events if event.action == REJECT):
-        event.x = ["", ""]
-    return encode_batches(batches)
+def _strip(events: list[AnyEvent], holds: bool) -> None:
+    """Leave what a replay needs. It only counts rejections, and predicts only events it `holds`."""
+    for event in events:
+        if type(event) is Rejection:
+            event.reason = event.raw = ""
+        elif type(event) is Event and not holds:
+            event.kept = None
 
 
-def _end_of_life(events: list[Event], clock: int | None, idle: int) -> int | None:
+def _end_of_life(events: list[AnyEvent], clock: int | None, idle: int) -> int | None:
     """Where the key is dropped, or turns out to have been idle too long."""
     if idle == FOREVER:
-        actions = [event.action for event in events]
-        return actions.index(DROP) if DROP in actions else None
+        kinds = list(map(type, events))
+        return kinds.index(Drop) if Drop in kinds else None
     for index, event in enumerate(events):
-        if event.action == DROP:
+        if type(event) is Drop:
             return index
-        if event.action == RECORD and event.time is not None:
+        if type(event) is Event and event.time is not None:
             if clock is not None and event.time - clock > idle:
                 return index
             clock = event.time if clock is None else max(clock, event.time)

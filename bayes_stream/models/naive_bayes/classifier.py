@@ -10,7 +10,7 @@ from river import base
 from bayes_stream.compiled import Array
 from bayes_stream.features import words
 from bayes_stream.features.bag import bag_of, singly, tokenize
-from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
+from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT_FIELD, Field, Fields, Record
 from bayes_stream.formats.state import StateError
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
 from bayes_stream.models.checks import check_half_life, checked_weight, require
@@ -52,12 +52,15 @@ class NaiveBayes(Model, base.Classifier):
     """A classifier of texts and dicts that meets new words, fields and classes at any time."""
 
     half_life: float | None
+    releases_gil = True
 
     def _start(self, fields: Fields, evidence: Evidence) -> None:
         self.classes_: list[Any] = []
         self._labels: dict[Hashable, int] = {}
         self._fields = fields
         self._evidence = evidence
+        self.takes_any_text, self.reads_bytes = fields.are_texts([""]), True
+        self.field_type = {NUMBER: "number", CATEGORY: "category"}.get(fields.other_kind)
 
     @property
     def _multiclass(self) -> bool:

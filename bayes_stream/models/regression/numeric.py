@@ -78,6 +78,14 @@ class Regressor(Model, base.Regressor):
 class StudentRegressor(Regressor):
     """A regressor whose predictive distribution is a mixture of Student's t distributions."""
 
+    field_type = "number"
+    terms: Any
+    coefficients: Any
+
+    @property
+    def coefficients_by_term(self) -> dict[str, float]:
+        return dict(zip(self.terms, self.coefficients.tolist()))
+
     @abc.abstractmethod
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
         """The components' weights, centres and squared scales, and their degrees of freedom."""

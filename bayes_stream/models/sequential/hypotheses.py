@@ -2,7 +2,6 @@
 
 import abc
 import math
-import pkgutil
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.models.checks import require
-from bayes_stream.models.descriptions import Described
+from bayes_stream.models.descriptions import Described, imported
 from bayes_stream.models.regression.numeric import numbers, single_number, targets
 
 Function = Callable[..., float] | str  # a string is an import path, "package.module:name"
@@ -54,11 +53,7 @@ def _positive(name: str, value: float) -> float:
 
 
 def _resolved(function: Function) -> Callable[..., float]:
-    try:
-        found = pkgutil.resolve_name(function) if isinstance(function, str) else function
-    except (ImportError, AttributeError, ValueError) as error:
-        hint = "; put its folder on PYTHONPATH" if isinstance(error, ModuleNotFoundError) else ""
-        raise ValueError(f'cannot import {function!r} as "module:name": {error}{hint}') from error
+    found = imported(function) if isinstance(function, str) else function
     require(callable(found), "function", function, "a function or its import path")
     return found
 

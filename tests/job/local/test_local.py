@@ -104,13 +104,14 @@ def test_a_bad_record_is_kept_with_its_place_and_reason(source, out):
     assert (second["key"], second["reason"][:34]) == ("k0", "field 'time': 'soon' is not a time")
 
 
-def test_types_are_inferred_once_and_may_be_overridden(tmp_path, out):
+def test_types_are_learnt_from_the_stream_or_declared(tmp_path, out):
     lines = [f"{n},5;0{n % 3};{n % 4};note {n} of several more words;{n % 2}" for n in range(30)]
     (source := tmp_path / "in.csv").write_text(
         "\n".join(["Price;Zip;Floor;Note; LABEL ", *lines, "x;01;1;n;0"])
     )
-    done = jobs.run(out, source, model={"kind": "mixed"}, fields={"types": {"floor": "category"}})
-    assert done.layout.types == {
+    types = {"Floor": "category", "Price": "number"}
+    done = jobs.run(out, source, model={"kind": "mixed"}, fields={"types": types})
+    assert done.types == {
         "Price": "number",
         "Zip": "category",
         "Floor": "category",
@@ -273,11 +274,11 @@ def test_a_column_that_comes_only_with_late_labels_is_no_feature(tmp_path, out):
     (records := tmp_path / "r.csv").write_text("id,plan,seats\n1,free,1\n2,team,9\n")
     (labels := tmp_path / "l.csv").write_text("id,label,closed by\n1,stays,bot\n2,leaves,desk\n")
     done = jobs.run(out, records, labels)
-    assert done.layout.features == ["plan", "seats"]
+    assert list(done.types) == ["plan", "seats"]
     assert [done.totals[name] for name in ("records", "labels", "edits")] == [2, 2, 0]
 
 
 def test_a_sparse_field_of_labelled_records_is_a_feature(tmp_path, out):
     records = [{"id": 1, "cat": 1, "label": "a"}, {"id": 2, "dog": 1}]
     done = jobs.run(out, jobs.write(tmp_path / "in.jsonl", records))
-    assert done.layout.features == ["cat", "dog"]
+    assert list(done.types) == ["cat", "dog"]

@@ -24,11 +24,7 @@ RECORD = np.dtype(
         ("weight", "f8"),  # as counted in the table; zero once it has been unlearnt
         ("lot", "f4"),
         ("label", "i4"),
-        (
-            "mistaken",
-            "u2",
-            (ERRORS_KEPT,),
-        ),  # the classes with the largest errors at its last lesson
+        ("mistaken", "u2", (ERRORS_KEPT,)),  # the classes most in error at its last lesson
         ("errors", "f4", (ERRORS_KEPT,)),
     ]
 )
@@ -169,7 +165,7 @@ def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
     kept = kept & (records["weight"] > 0)
     staying = np.repeat(kept, np.diff(records["stop"], prepend=0))
     if new_rows is not None:
-        moved = new_rows[rows.clip(0)]
+        moved = np.append(new_rows, -1)[rows.clip(0)]
         staying, rows = staying & ((rows < 0) | (moved >= 0)), np.where(rows < 0, rows, moved)
     records = records[kept]
     records["stop"] = np.append(0, np.cumsum(staying))[records["stop"]]

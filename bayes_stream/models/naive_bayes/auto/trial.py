@@ -36,6 +36,7 @@ _TALLY = np.dtype(
 _MARGIN, _MOST_LEAD = 15.0, 100.0
 _ALLOWANCE, _OLD_ALLOWANCE = 0.05, 0.3  # nats a label that the rival must gain to take the lead
 _LEAST_OVERLAP = 0.6
+_MOST_SAY = 0.999  # a class that the rival has yet to meet stays possible
 _OLD_CLASS, _LONG = 30, 1000  # labels
 _RARER = 4  # a class may become so much rarer, and still count as met
 _ROUND = 500  # labels between verdicts
@@ -101,7 +102,8 @@ def _judge(standing: _Standing, old: Array, chance: float, label: int) -> None:
 def _weigh(standing: _Standing, steps: Array, ours: Array, its_steps: Array, its: Array) -> None:
     """Mix the rival's forecasts into ours, and judge it on each label."""
     for index, step in enumerate(steps):
-        old, rival, say = ours[index], its[index], standing.tally[0].say
+        old, rival = ours[index], its[index]
+        say = min(standing.tally[0].say, _MOST_SAY) if rival.max() > 0 else 0.0
         if step.weight > 0:
             _judge(standing, old, max(rival[step.label], 0.0), step.label)
         step.novelty += say * (its_steps[index].novelty - step.novelty)

@@ -11,8 +11,10 @@ from typing import Any
 
 import msgspec
 
+from bayes_stream.formats import storage
 from bayes_stream.formats.reading.readers import (
     COMPRESSIONS,
+    SAMPLE,
     Position,
     Reading,
     TextReader,
@@ -20,6 +22,7 @@ from bayes_stream.formats.reading.readers import (
     open_reader,
 )
 from bayes_stream.formats.reading.records import Chunk, InputError, blaming
+from bayes_stream.job.sources.base import Options, Source
 
 SETTLED = 10.0  # seconds; a followed file left alone so long is taken to end where it does
 _MOST_OPEN, _MOST_GONE = 64, 100
@@ -76,29 +79,41 @@ class _Open:
         return status.st_ino == self.status.st_ino and self._last_read() == self._witness
 
 
-class Files:
+class Files(Source):
     """Files, folders and globs. A file is known by its content, so none is learnt twice."""
 
-    def __init__(
-        self,
-        patterns: Sequence[str],
-        reading: Reading,
-        wanted: Collection[str],
-        follow: bool,
-        out: str | None = None,
-        stored: Any = None,
-    ) -> None:
-        self._patterns, self._follow = patterns, follow
-        self._reading, self._wanted = reading, wanted
-        self._out = out and os.path.join(os.path.realpath(out), "")
-        self._state = msgspec.convert(stored or {}, _State)
+    def __init__(self, patterns: Sequence[str], options: Options) -> None:
+        self._patterns, self._follow = patterns, options.follow
+        self._reading, self._wanted = options.reading, options.likely_names
+        self._out = options.out and os.path.join(os.path.realpath(options.out), "")
+        self._state = msgspec.convert(options.positions.get("files", {}), _State)
         self._open: dict[str, _Open] = {}
         self._unreadable: dict[str, tuple[int, int]] = {}
         self._queue: list[str] = []
-        self.bytes_read = 0
         for pattern in patterns:
-            if not (follow or self._expand(pattern)):
+            if not (self._follow or self._expand(pattern)):
                 raise InputError(f"there is no input file at {pattern}")
+        self.bytes_read, self.size = 0, 0 if self._follow else sum(map(os.path.getsize, self.paths))
+
+    @staticmethod
+    def claims(name: str) -> bool:
+        return True
+
+    @staticmethod
+    def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:
+        import apache_beam as beam
+
+        files = pipeline | "Files" >> beam.Create(matching_files(names))
+        read = beam.FlatMap(_chunks_of, options.reading, options.likely_names)
+        return [files | "Read" >> read.with_output_types(Any)]
+
+    @property
+    def is_live(self) -> bool:
+        return self._follow
+
+    @property
+    def share(self) -> float | None:
+        return min(self.bytes_read / self.size, 1) if self.size else None
 
     def _expand(self, pattern: str) -> list[str]:
         paths = []
@@ -127,37 +142,21 @@ class Files:
         return list({os.path.realpath(path): path for path in named}.values())
 
     @property
-    def state(self) -> Any:
-        return msgspec.to_builtins(self._state)
-
-    def samples(self) -> Iterator[Iterator[Chunk]]:
-        """For each file, its chunks from the start. Positions are left alone."""
-        return (self._from_start(path) for path in self.paths)
-
-    def _from_start(self, path: str) -> Iterator[Chunk]:
-        try:
-            with blaming(path), open(path, "rb") as file:
-                reader = open_reader(path, file, self._reading, self._wanted)
-                final = self._is_final(path)
-                while chunk := reader.read(1000, final):
-                    yield chunk
-        except InputError:
-            if not self._follow:
-                raise
+    def positions(self) -> dict[str, Any]:
+        return {"files": msgspec.to_builtins(self._state)}
 
     def _is_final(self, path: str) -> bool:
         return not self._follow or time.time() - os.stat(path).st_mtime > SETTLED
 
-    def read(self, limit: int) -> Chunk | None:
-        """The next records, or None if there are no more for now."""
+    def read(self, limit: int) -> list[Chunk]:
         for rescan in False, True:
             if rescan:
                 self._queue = self._scan()
             while self._queue:
                 if chunk := self._read_from(self._queue[0], limit):
-                    return chunk
+                    return [chunk]
                 self._queue.pop(0)
-        return None
+        return []
 
     def _read_from(self, path: str, limit: int) -> Chunk | None:
         try:
@@ -290,3 +289,28 @@ def _siblings(path: str) -> list[str]:
     folder, name = os.path.split(path)
     found = glob.iglob(os.path.join(glob.escape(folder), glob.escape(name.split(".")[0]) + "*"))
     return [other for other in found if other != path and os.path.isfile(other)]
+
+
+def matching_files(patterns: Sequence[str]) -> list[str]:
+    """On any of Beam's file systems."""
+    from apache_beam.io.filesystems import FileSystems
+
+    paths: list[str] = []
+    for pattern in patterns:
+        pattern = pattern if storage.is_remote(pattern) else os.path.abspath(pattern)
+        found = [file.path for file in FileSystems.match([pattern])[0].metadata_list]
+        found = [p for p in found if storage.is_file(p) and (p == pattern or is_finished(p))]
+        found = found or [
+            p for p in storage.files_in(pattern, "") if format_of(p) and is_finished(p)
+        ]
+        if not found:
+            raise InputError(f"there is no input file at {pattern}")
+        paths += in_natural_order(found)
+    return list(dict.fromkeys(paths))
+
+
+def _chunks_of(path: str, reading: Reading, wanted: set[str]) -> Iterator[Chunk]:
+    with blaming(path), storage.open_file(path) as file:
+        reader = open_reader(path, file, reading, wanted)
+        while chunk := reader.read(SAMPLE, final=True):
+            yield chunk

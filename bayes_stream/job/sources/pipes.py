@@ -4,11 +4,13 @@ import os
 import select
 import sys
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from pathlib import Path
 from typing import Any, cast
 
 from bayes_stream.formats.reading.readers import Reading, TextReader, open_reader
 from bayes_stream.formats.reading.records import Chunk, blaming
+from bayes_stream.job.sources.base import Options, Source
 
 
 class _Pipe:
@@ -31,7 +33,23 @@ class _Pipe:
         return False
 
 
-class Stream:
+class Pipes(Source):
+    def __init__(self, names: Sequence[str], options: Options) -> None:
+        self._streams = [_Stream(name, options.reading, options.likely_names) for name in names]
+
+    @staticmethod
+    def claims(name: str) -> bool:
+        return name == "-" or Path(name).is_fifo()
+
+    def read(self, limit: int) -> list[Chunk]:
+        return [chunk for stream in self._streams if (chunk := stream.read(limit))]
+
+    @property
+    def is_live(self) -> bool:
+        return not all(stream.ended for stream in self._streams)
+
+
+class _Stream:
     """Standard input or a named pipe. It cannot be read again, so it has no position."""
 
     def __init__(self, name: str, reading: Reading, wanted: Collection[str]) -> None:

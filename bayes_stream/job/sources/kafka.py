@@ -1,28 +1,81 @@
-"""Reading Kafka on one machine."""
+"""Kafka topics."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
-from bayes_stream.formats.reading.readers import Reading
-from bayes_stream.formats.reading.records import Chunk, InputError, from_message
-from bayes_stream.formats.reading.values import Conventions
-from bayes_stream.job.topics import Topic, kafka_library, value_schema
+from bayes_stream.formats.reading.records import Chunk, InputError
+from bayes_stream.job.sources.base import Options, Source
+from bayes_stream.job.topics import Decoder, Topic, kafka_library, topics_in
 
 _PATIENCE = 10.0  # seconds to wait for a broker
 _REFRESH = 30.0  # seconds between looks for new partitions
 
 
-class Kafka:
+class Kafka(Source):
+    def __init__(self, names: Sequence[str], options: Options) -> None:
+        self._readers = {topic.place: _Reader(topic, options) for topic in topics_in(names)}
+
+    @staticmethod
+    def claims(name: str) -> bool:
+        return name.startswith("kafka://")
+
+    def read(self, limit: int) -> list[Chunk]:
+        return [chunk for reader in self._readers.values() for chunk in reader.read(limit)]
+
+    @property
+    def is_live(self) -> bool:
+        return not all(reader.ended for reader in self._readers.values())
+
+    @property
+    def positions(self) -> dict[str, Any]:
+        return {place: reader.state for place, reader in self._readers.items()}
+
+    def close(self) -> None:
+        for reader in self._readers.values():
+            reader.close()
+
+    @staticmethod
+    def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:
+        import apache_beam as beam
+        from apache_beam.io import kafka
+
+        from bayes_stream.beam.sinks import runs_on_flink
+
+        # On Flink the newer kind of read can emit nothing (apache/beam#20979).
+        flags = ["--experiments=use_deprecated_read"] if runs_on_flink(pipeline) else None
+        parts, decoder = [], Decoder(options.reading)
+        for topic in topics_in(names):
+            messages = pipeline | f"Read {topic.name}" >> kafka.ReadFromKafka(
+                {"auto.offset.reset": "earliest", "isolation.level": "read_committed"}
+                | topic.client_settings,
+                [topic.name],
+                timestamp_policy=kafka.ReadFromKafka.create_time_policy,
+                with_metadata=True,
+                expansion_service=kafka.default_io_expansion_service(flags),
+            )
+            decode = beam.FlatMap(_decode, topic.url, decoder, _offsets(topic, options))
+            parts.append(messages | f"Decode {topic.name}" >> decode.with_output_types(Any))
+        return parts
+
+
+def _offsets(topic: Topic, options: Options) -> dict[int, int]:
+    return {int(number): at for number, at in options.positions.get(topic.place, {}).items()}
+
+
+def _decode(message: Any, url: str, decoder: Decoder, learnt: Mapping[int, int]) -> list[Chunk]:
+    if message.offset < learnt.get(message.partition, 0):
+        return []
+    return [decoder.chunk(f"{url}/{message.partition}", [message.value], [message.offset])]
+
+
+class _Reader:
     """A topic, from the offsets in the job's checkpoint or else from its start."""
 
-    def __init__(
-        self, topic: Topic, reading: Reading, follow: bool, stored: Mapping[str, int] | None
-    ):
-        self._kafka, self._topic, self._reading = kafka_library(), topic, reading
-        self._schema, self._follow = value_schema(reading), follow
-        self._offsets = {int(partition): offset for partition, offset in (stored or {}).items()}
+    def __init__(self, topic: Topic, options: Options) -> None:
+        self._kafka, self._topic, self._follow = kafka_library(), topic, options.follow
+        self._decoder, self._offsets = Decoder(options.reading), _offsets(topic, options)
         ours: dict[str, Any] = {"enable.auto.commit": False, "enable.partition.eof": True}
         ours |= {
             "log_level": 0,
@@ -102,10 +155,7 @@ class Kafka:
         self._offsets[partition] = offsets[-1] + 1
         if offsets[-1] + 1 >= self._ends.get(partition, 0):
             self._ends.pop(partition, None)
-        records = [from_message(value, self._schema, self._reading.avro_prefix) for value in values]
-        conventions = Conventions(self._reading.decimal, self._reading.day_first)
-        size = sum(len(value or b"") for value in values)
-        return Chunk(f"{self._topic.url}/{partition}", records, offsets, None, size, conventions)
+        return self._decoder.chunk(f"{self._topic.url}/{partition}", values, offsets)
 
     def close(self) -> None:
         self._consumer.close()

@@ -6,26 +6,21 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
-import msgspec
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
 from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.beam.sinks import write_checkpoint
-from bayes_stream.beam.transform import PredictAndLearn
 from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints import launches
 from bayes_stream.formats.checkpoints.launches import Launch
 from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, ShardFile, shard_files
 from bayes_stream.formats.state import StateError
-from bayes_stream.job.cluster import sources
-from bayes_stream.job.inputs.combined import likely_names
-from bayes_stream.job.layouts import infer_layout
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.plan import Plan, make_plan, offsets_learnt
 from bayes_stream.job.settings import SettingsError
-from bayes_stream.job.topics import Topic, is_topic, topics_in
-from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.job.sources import Options, by_kind
+from bayes_stream.job.topics import Topic, topics_in
 from bayes_stream.learner.shards.origins import require_same
 from bayes_stream.learner.shards.shard import shard_of
 
@@ -37,13 +32,6 @@ _FLINK_DEFAULTS = {
     "max_bundle_size": 10_000,
     "max_parallelism": 128,  # a savepoint restores only under the same
 }
-
-
-class _InColumns(PredictAndLearn):
-    """Our sinks take columns, and Beam would make rows even though no step reads them."""
-
-    def _predictions(self, columns: Any) -> Any:
-        return columns
 
 
 def _flags(arguments: Sequence[str]) -> dict[str, str]:
@@ -83,52 +71,28 @@ def submit(
     out = out if storage.is_remote(out) else os.path.abspath(out)
     folder = storage.join(out, FOLDER)
     topics = topics_in(inputs)
-    paths = sources.matching_files([name for name in inputs if not is_topic(name)])
-    earlier = _earlier_launch(out, _flags(arguments), topics, paths)
+    earlier = _earlier_launch(out, _flags(arguments), topics, len(topics) < len(inputs))
     old = earlier or Launch()
     plan = make_plan(given, start_from, old.settings, old.job, out)
-    job, wanted = plan.job, likely_names(plan.job.fields)
+    offsets = old.offsets if earlier else offsets_learnt(plan.start, topics)
     if earlier:
-        require_same({"shards": old.job["shards"]}, {"shards": job.shards}, out)
-        layout, offsets = msgspec.convert(old.job["layout"], Layout), old.offsets
-    else:
-        samples = (sources.chunks_of(path, job.input, wanted) for path in paths)
-        inferred = infer_layout(job.fields, plan.model, samples, bool(topics or start_from))
-        layout, offsets = inferred or _inherited_layout(plan), offsets_learnt(plan.start, topics)
-        _write_start(plan, layout, folder)
-    recipe = plan.recipe(layout)
-    names = sorted({*old.topics, *(topic.place for topic in topics)})
-    launches.write(folder, Launch(recipe.settings, plan.to_store(layout), names, offsets))
-
+        require_same({"shards": old.job["shards"]}, {"shards": plan.job.shards}, out)
+    options = Options(plan.job.input, plan.layout, positions=offsets)
     with beam.Pipeline(options=runner_options(arguments, bool(topics))) as pipeline:
-        parts = [sources.read_files(pipeline, paths, job.input, wanted)] if paths else []
-        parts += [
-            sources.read_topic(pipeline, t, job.input, offsets.get(t.place, {})) for t in topics
-        ]
+        kinds = by_kind(inputs).items()
+        parts = [part for kind, own in kinds for part in kind.expand(pipeline, own, options)]
+        if not earlier:
+            _write_start(plan, folder)
+        names = sorted({*old.topics, *(topic.place for topic in topics)})
+        launches.write(folder, Launch(plan.recipe.settings, plan.to_store(), names, offsets))
         records = parts[0] if len(parts) == 1 else parts | beam.Flatten()
-        result = records | "PredictAndLearn" >> _InColumns(
-            recipe.model.fresh(),  # what it has learnt is in the folder, not in the graph
-            **msgspec.structs.asdict(layout),
-            top=job.top,
-            policy=job.stream,
-            checkpoint=folder,
-            checkpoint_every=job.checkpoint_every,
-            shards=job.shards,
-            cache_bytes=job.cache_bytes,
-        )
+        result = records | "PredictAndLearn" >> plan.transform(folder, plan.job.shards)
         write_results(result, out, Topic.parse(publish) if publish else None)
     return pipeline.result
 
 
-def _inherited_layout(plan: Plan) -> Layout:
-    """A topic cannot be sampled from here, but the job that we start from may have been."""
-    if plan.start and plan.start.job.get("layout") and plan.job.fields == Layout():
-        return msgspec.convert(plan.start.job["layout"], Layout)
-    return plan.job.fields
-
-
 def _earlier_launch(
-    out: str, flags: Mapping[str, str], topics: Sequence[Topic], paths: Sequence[str]
+    out: str, flags: Mapping[str, str], topics: Sequence[Topic], has_files: bool
 ) -> Launch | None:
     """The launch that this one continues. Refuses one that would lose models or repeat input."""
     folder = storage.join(out, FOLDER)
@@ -150,7 +114,7 @@ def _earlier_launch(
         for file in shard_files(folder):  # it never got as far as a record
             storage.delete(storage.join(folder, file.name))
         return None
-    if paths or any(topic.scheme == "kafka" for topic in topics):
+    if has_files or any(topic.scheme == "kafka" for topic in topics):
         raise StateError(
             f"{out} holds a job that has run, and a fresh start would learn its input twice."
             " Restore it with --savepoint_path (Flink) or --update (Dataflow), or use a new folder."
@@ -181,14 +145,14 @@ def _check_savepoint(savepoint: str, folder: str, flags: Mapping[str, str]) -> N
         )
 
 
-def _write_start(plan: Plan, layout: Layout, folder: str) -> None:
+def _write_start(plan: Plan, folder: str) -> None:
     """Put the state to start from where the workers look: as if earlier launches had left it."""
     shards, by_file = plan.job.shards, defaultdict(list)
-    for entry in plan.first_entries(layout):
+    for entry in plan.first_entries():
         if entry.kind == "seed" or shards == 1:
             by_file[ShardFile(0, True, 0, 1)].append(entry)
         else:
             by_file[ShardFile(1, True, shard_of(entry.key, shards), shards)].append(entry)
-    settings = plan.recipe(layout).settings
+    settings = plan.recipe.settings
     for file, own in by_file.items():
         write_checkpoint(Checkpoint(file, settings, own), folder)

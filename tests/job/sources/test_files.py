@@ -6,8 +6,9 @@ import shutil
 import msgspec
 import pytest
 
-from bayes_stream.formats.reading.readers import Reading
-from bayes_stream.job.inputs.files import Files
+from bayes_stream.job.sources import Options
+from bayes_stream.job.sources.files import Files
+from bayes_stream.learner.intake.layout import Layout
 from tests.jobs import append, lines_of
 
 
@@ -23,10 +24,15 @@ def follow(request):
         def poll():
             if not opened or request.param != "running":
                 stored = (
-                    msgspec.json.decode(msgspec.json.encode(opened[-1].state)) if opened else None
+                    msgspec.json.decode(msgspec.json.encode(opened[-1].positions)) if opened else {}
                 )
-                opened.append(Files([str(pattern)], Reading(), {"n"}, True, None, stored))
-            chunks = iter(lambda: opened[-1].read(100), None)
+                opened.append(
+                    Files(
+                        [str(pattern)],
+                        Options(fields=Layout(features=["n"]), follow=True, positions=stored),
+                    )
+                )
+            chunks = (chunk for (chunk,) in iter(lambda: opened[-1].read(100), []))
             return [int(r["n"]) for chunk in chunks for r in chunk.records if type(r) is dict]
 
         return poll
@@ -59,7 +65,7 @@ def test_a_half_written_row_waits(follow, tmp_path):
 
 @pytest.mark.parametrize("cut", [b"2,\xc3\xa9\r|\n", b"2,\xc3|\xa9\n", b"2,a|b\n"])
 def test_a_long_pause_within_a_row_repeats_nothing(cut, follow, tmp_path, monkeypatch):
-    monkeypatch.setattr("bayes_stream.job.inputs.files.SETTLED", -1)
+    monkeypatch.setattr("bayes_stream.job.sources.files.SETTLED", -1)
     poll, log = follow(tmp_path / "a.csv"), tmp_path / "a.csv"
     log.write_bytes(b"n,m\n1,a\n" + cut.split(b"|")[0])
     found = poll()

@@ -1,1 +1,0 @@
-"""A job on Flink, Dataflow or another Beam runner."""

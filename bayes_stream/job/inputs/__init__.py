@@ -1,1 +1,0 @@
-"""What a job reads on one machine: files, pipes and Kafka."""

@@ -1,0 +1,60 @@
+"""What every kind of input offers."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from bayes_stream.formats.reading.readers import Reading
+from bayes_stream.formats.reading.records import Chunk, InputError, comparable
+from bayes_stream.learner.intake.layout import ROLES, Layout
+
+
+class Options(NamedTuple):
+    reading: Reading = Reading()
+    fields: Layout = Layout()
+    follow: bool = False
+    out: str | None = None  # the job's own folder, which is no input
+    positions: Mapping[str, Any] = {}  # how far its starting state has read, by source
+
+    @property
+    def likely_names(self) -> set[str]:
+        """Those that would mark a row as the header."""
+        return {*map(comparable, [*ROLES, *self.fields.named])}
+
+
+class Source(abc.ABC):
+    """The inputs of one kind. An instance reads them on this machine, and `expand` on a runner."""
+
+    def __init__(self, names: Sequence[str], options: Options) -> None:
+        raise InputError(f"{names[0]} needs a runner, such as `-- --runner=DataflowRunner`")
+
+    @staticmethod
+    @abc.abstractmethod
+    def claims(name: str) -> bool: ...
+
+    @staticmethod
+    def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:
+        """PCollections of chunks."""
+        raise InputError(f"{names[0]} can be read only on this machine, without a runner")
+
+    def read(self, limit: int) -> list[Chunk]:
+        """About `limit` records at most, or none if there are no more for now."""
+        return []
+
+    @property
+    def is_live(self) -> bool:
+        """Whether more may come than there is now."""
+        return False
+
+    @property
+    def positions(self) -> dict[str, Any]:
+        """Just after all that `read` has returned."""
+        return {}
+
+    @property
+    def share(self) -> float | None:
+        """How much has been read, if that is known."""
+        return None
+
+    def close(self) -> None:  # noqa: B027
+        pass

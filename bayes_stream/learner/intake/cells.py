@@ -1,0 +1,125 @@
+"""The values in a record: finding nested ones, and making them plain."""
+
+from collections.abc import Collection, Mapping
+from datetime import date
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+import numpy as np
+
+from bayes_stream.features.fields import spelling
+from bayes_stream.formats.reading.records import MAX_NESTING, MAX_RECORD_SIZE, comparable
+from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
+
+MAX_NAME = 1024  # characters in a key, an id or a class
+LISTS = (list, tuple, set, frozenset, np.ndarray)
+_NAMES = (str, int, float, np.generic, Decimal, date, UUID)
+
+
+def as_mapping(value: Any) -> Mapping[Any, Any] | None:
+    if isinstance(value, Mapping):
+        return value
+    if hasattr(value, "_asdict"):  # a named tuple or a Beam Row
+        return value._asdict()
+    return vars(value) if hasattr(value, "__dataclass_fields__") else None
+
+
+def dig(value: Any, path: str) -> Any:
+    """The value at a dotted path, or a list of them if a list is on the way. May raise KeyError."""
+    if (record := as_mapping(value)) is None:
+        if not isinstance(value, LISTS):
+            raise KeyError(path)
+        return [dig(item, path) for item in value]
+    first, _, rest = path.partition(".")
+    if first not in record:
+        first = {comparable(name): name for name in record}[comparable(first)]
+    return dig(record[first], rest) if rest else record[first]
+
+
+def flatten(
+    name: str, value: Any, into: dict[str, Any], taken: Collection[str], depth: int = 0
+) -> None:
+    """An object's fields get dotted names, less those `taken`. A list is a set of categories."""
+    if depth > MAX_NESTING:
+        raise ValueError(f"it is nested more than {MAX_NESTING} deep")
+    if (record := as_mapping(value)) is not None:
+        for field, item in record.items():
+            if not taken or comparable(f"{name}.{field}") not in taken:
+                flatten(f"{name}.{field}", item, into, taken, depth + 1)
+    elif isinstance(value, LISTS):
+        sets: dict[str, set[str | None]] = {}
+        for item in value:
+            found: dict[str, Any] = {}
+            flatten(name, item, found, taken, depth + 1)
+            for field, leaf in found.items():
+                leaves = leaf if type(leaf) is list else [leaf]
+                sets.setdefault(field, set()).update(map(to_category, leaves))
+        into |= {
+            field: sorted(names) for field, of in sets.items() if (names := set(filter(None, of)))
+        }
+    elif (plain := to_plain(value)) is not None:
+        into[name] = plain
+
+
+def to_plain(value: Any) -> str | bool | int | float | None:
+    """A value whose field's type is yet to be settled."""
+    if isinstance(value, str):
+        return str(value) or None
+    if isinstance(value, bool | np.bool_):
+        return bool(value)
+    if type(value) is int and abs(value) < 1 << 63:  # it may be a code, and need every digit
+        return value
+    if isinstance(value, bytes | UUID):
+        return to_category(value)
+    is_time = isinstance(value, date) or hasattr(value, "micros")
+    return (to_seconds if is_time else to_number)(value, Conventions())
+
+
+def to_text(value: Any, _: Any = None) -> str | None:
+    if isinstance(value, str):
+        return str(value)
+    if value is None or value != value:
+        return None
+    if isinstance(value, int | float):
+        return spelling(value)
+    raise ValueError(f"a text was expected, not a {type(value).__name__}")
+
+
+def to_category(value: Any, _: Any = None) -> str | None:
+    name = to_name(value, "a category", MAX_RECORD_SIZE)
+    if name is None or (name := name.strip()) in ("", "?"):
+        return None
+    return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
+
+
+def to_seconds(value: Any, conventions: Conventions) -> float | None:
+    time = to_micros(value, conventions)
+    return None if time is None else time / 1e6
+
+
+CONVERTERS: dict[str, Any] = {"text": to_text, "category": to_category, "number": to_number}
+
+
+def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
+    """A key, an id or a class as text. None if it is missing."""
+    if type(value) is not str:
+        if value is None or (isinstance(value, float) and value != value):
+            return None
+        if isinstance(value, bytes):
+            value = value.decode(errors="backslashreplace")
+        elif not isinstance(value, _NAMES):
+            raise ValueError(f"{what} must be a string or a number, got {value!r:.80}")
+        value = str(spelling(value))
+    if len(value) > longest:
+        raise ValueError(f"{what} is over the limit of {longest:,} characters")
+    return value or None
+
+
+def clean(value: Any) -> Any:
+    """With lone surrogates, which neither MessagePack nor Avro can hold, as escapes."""
+    if type(value) is str:
+        return value if value.isascii() else value.encode(errors="backslashreplace").decode()
+    if type(value) is dict:
+        return {clean(name): clean(item) for name, item in value.items()}
+    return list(map(clean, value)) if type(value) is list else value
