@@ -8,7 +8,7 @@ from typing import Any
 import apache_beam as beam
 import msgspec
 from apache_beam.transforms.window import GlobalWindows, WindowFn
-from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP
+from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP, Timestamp
 
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.learner.events import Event, decode_batches, encode_batches, size_of
@@ -18,6 +18,7 @@ from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encod
 
 _BLOCK_BYTES = 32 << 20
 _EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds
+_LATEST = MAX_TIMESTAMP.micros
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
 
 
@@ -31,17 +32,17 @@ class Pack(beam.DoFn):
 
     def start_bundle(self) -> None:
         self._parser.take()  # whatever a failed bundle left
-        self._size, self._earliest = 0, MAX_TIMESTAMP
+        self._size, self._earliest = 0, _LATEST
 
     def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
-        if timestamp.micros < self._earliest.micros:
-            self._earliest = timestamp
+        if (micros := timestamp.micros) < self._earliest:
+            self._earliest = micros
         if type(element) is not Chunk:
-            self._note(self._parser.add(element), timestamp.micros)
+            self._note(self._parser.add(element), micros)
         else:
             for record, place, raw in element.placed():
                 event = self._parser.add(record, element.source, place, raw, element.conventions)
-                self._note(event, timestamp.micros)
+                self._note(event, micros)
         return self.finish_bundle() if self._size >= _BLOCK_BYTES else None
 
     def _note(self, event: Any, micros: int) -> None:
@@ -59,7 +60,7 @@ class Pack(beam.DoFn):
         for key, batches in self._parser.take().items():
             by_shard[shard_of(key, self._shards)][key] = batches
         blocks = [(shard, encode_block(Block(batches))) for shard, batches in by_shard.items()]
-        earliest, self._size, self._earliest = self._earliest, 0, MAX_TIMESTAMP
+        earliest, self._size, self._earliest = Timestamp(micros=self._earliest), 0, _LATEST
         return (GlobalWindows.windowed_value(block, earliest) for block in blocks)
 
 

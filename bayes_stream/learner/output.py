@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -98,10 +97,8 @@ def predictions_of(
     key: str, events: list[Event], columns: dict[str, Column], kept: Sequence[str]
 ) -> Predictions:
     """With the columns that come from the records. Their own columns are then let go."""
-    times, timestamps = (
-        np.array([NO_TIME if time is None else time for time in map(attrgetter(name), events)])
-        for name in ("time", "timestamp")
-    )
+    times = np.array([NO_TIME if e.time is None else e.time for e in events])
+    timestamps = np.array([NO_TIME if e.timestamp is None else e.timestamp for e in events])
     columns |= {"id": [event.id for event in events], "time": times, "key": [key] * len(events)}
     own: dict[str, list[Any]] = {name: [] for name in kept}
     for event in events if kept else ():

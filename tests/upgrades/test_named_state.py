@@ -73,7 +73,7 @@ def test_a_savepoint_that_predates_a_setting_opens(monkeypatch):
 def test_time_series_can_be_turned_on_in_a_folder_and_is_then_remembered(tmp_path):
     out, runs = tmp_path / "out", [{"x": 1, "label": n // 50 % 2} for n in range(900)]
     scores = []
-    for number, model in enumerate([{}, {"time_series": True}, {}]):
+    for number, model in enumerate([{"pairs": False}, {"time_series": True}, {}]):
         part = [event | {"id": f"{number}-{n}"} for n, event in enumerate(runs)]
         totals = jobs.run(out, jobs.write(tmp_path / f"{number}.jsonl", part), model=model).totals
         scores.append(totals["correct"] / totals["scored"])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 import msgspec
@@ -36,27 +37,29 @@ class RecentWords:
             window.records, start = window.records + len(part), start + len(part)
 
     def counted(self) -> list[Window]:
-        for window, waiting in self._windows:
-            if waiting:
-                (words := Counter(window.words)).update(w for x in waiting for w in words_in(x))
-                window.words = dict(sorted(words.items()))  # so that they spell out no text
-                waiting.clear()
-        return [window for window, _ in self._windows]
+        # Sorted, so that they spell out no text.
+        each = (_together([window]) for window in self._windows)
+        return [Window(records, dict(sorted(words.items()))) for records, words in each]
 
     def moved(self) -> dict[str, float]:
         """The change in the share of records with each word, from the first two windows to the
         last that is full and any after it."""
-        windows = self.counted()
-        if len(windows) < 4:
+        if len(windows := self._windows) < 4:
             return {}
         old, earlier = _together(windows[:2])
-        new, later = _together(windows[-1 if windows[-1].records == _WINDOW else -2 :])
+        new, later = _together(windows[-1 if windows[-1][0].records == _WINDOW else -2 :])
         moves = share_moves(earlier, old, later, new)
         # Ranked against their noise, or the commonest words would always lead.
         sharpness = {word: moves[word] / (earlier[word] + later[word] + 5) ** 0.5 for word in moves}
         return {word: moves[word] for word in most_moved(sharpness)}
 
 
-def _together(windows: list[Window]) -> tuple[int, Counter[str]]:
-    words = sum((Counter(window.words) for window in windows), Counter[str]())
-    return sum(window.records for window in windows), words
+def _together(windows: list[tuple[Window, list[Any]]]) -> tuple[int, Counter[str]]:
+    total: Counter[str] = Counter()
+    for window, waiting in windows:
+        if waiting:
+            (words := Counter(window.words)).update(chain.from_iterable(map(words_in, waiting)))
+            window.words = words
+            waiting.clear()
+        total.update(window.words)
+    return sum(window.records for window, _ in windows), total

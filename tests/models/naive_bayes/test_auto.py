@@ -153,3 +153,15 @@ def test_a_time_series_is_predicted_from_its_last_labels_only_if_asked():
     readings = [{"x": value} for value in rng.normal(size=4000).tolist()]
     assert outcomes(bs.AutoNB(), readings, labels)[0].mean() < 0.65
     assert outcomes(bs.AutoNB(time_series=True), readings, labels)[0].mean() > 0.85
+
+
+def test_every_class_stays_possible_while_a_rival_leads():
+    texts, labels = permuted_stream()
+    model = bs.AutoNB()
+    model.predict_learn_many([*texts[:8000], "rare"], [*labels[:8000], "rare"])
+    model.predict_learn_many(texts[8000:9500], labels[8000:9500])
+    assert model.export()["trial"]
+    assert model.predict_proba_one("rare")["rare"] > 0
+    for name in set(labels):
+        model.retire_class(name)
+    assert model.predict_one("rare") == "rare"
