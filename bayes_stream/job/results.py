@@ -26,7 +26,8 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
         raise InputError(f"there is nothing at {path}")
     seen: set[tuple[str, str]] = set()
     for row in avro.latest_attempts(lambda: chain.from_iterable(map(_rows_in, files))):
-        if str(row.get("place")).startswith("kafka://"):  # a replay rejects a message again
+        # A replay rejects a message again.
+        if "sequence" not in row and str(row.get("place")).startswith("kafka://"):
             if (row["place"], row["raw"]) in seen:
                 continue
             seen.add((row["place"], row["raw"]))

@@ -32,6 +32,7 @@ _FLINK_DEFAULTS = {
     "max_bundle_size": 10_000,
     "max_parallelism": 128,  # a savepoint restores only under the same
 }
+_START_WHOLE, _START_BY_SHARD = 0, 1  # stand for launches; a real one is a time
 
 
 def _flags(arguments: Sequence[str]) -> dict[str, str]:
@@ -70,17 +71,17 @@ def submit(
         raise SettingsError("name a runner, such as --runner=FlinkRunner")
     out = out if storage.is_remote(out) else os.path.abspath(out)
     folder = storage.join(out, FOLDER)
-    topics = topics_in(inputs)
-    earlier = _earlier_launch(out, _flags(arguments), topics, len(topics) < len(inputs))
+    topics, kinds = topics_in(inputs), by_kind(inputs)
+    earlier = _earlier_launch(out, _flags(arguments), any(kind.rewinds for kind in kinds))
     old = earlier or Launch()
     plan = make_plan(given, start_from, old.settings, old.job, out)
     offsets = old.offsets if earlier else offsets_learnt(plan.start, topics)
     if earlier:
         require_same({"shards": old.job["shards"]}, {"shards": plan.job.shards}, out)
     options = Options(plan.job.input, plan.layout, positions=offsets)
-    with beam.Pipeline(options=runner_options(arguments, bool(topics))) as pipeline:
-        kinds = by_kind(inputs).items()
-        parts = [part for kind, own in kinds for part in kind.expand(pipeline, own, options)]
+    unbounded = any(kind.unbounded for kind in kinds)
+    with beam.Pipeline(options=runner_options(arguments, unbounded)) as pipeline:
+        parts = [part for kind in kinds for part in kind.expand(pipeline, kinds[kind], options)]
         if not earlier:
             _write_start(plan, folder)
         names = sorted({*old.topics, *(topic.place for topic in topics)})
@@ -91,9 +92,7 @@ def submit(
     return pipeline.result
 
 
-def _earlier_launch(
-    out: str, flags: Mapping[str, str], topics: Sequence[Topic], has_files: bool
-) -> Launch | None:
+def _earlier_launch(out: str, flags: Mapping[str, str], rewinds: bool) -> Launch | None:
     """The launch that this one continues. Refuses one that would lose models or repeat input."""
     folder = storage.join(out, FOLDER)
     if Saved(folder).manifest:
@@ -110,16 +109,17 @@ def _earlier_launch(
         return launch
     if launch is None:
         return None
-    if not storage.files_in(storage.join(out, "reports")):
-        for file in shard_files(folder):  # it never got as far as a record
+    files = shard_files(folder)
+    has_learnt = any(file.launch > _START_BY_SHARD for file in files)
+    if not has_learnt and not storage.files_in(storage.join(out, "reports")):
+        for file in files:  # it never got as far as a record
             storage.delete(storage.join(folder, file.name))
         return None
-    if has_files or any(topic.scheme == "kafka" for topic in topics):
+    if rewinds:
         raise StateError(
             f"{out} holds a job that has run, and a fresh start would learn its input twice."
             " Restore it with --savepoint_path (Flink) or --update (Dataflow), or use a new folder."
         )
-    files = shard_files(folder)
     if not files or not all(file.final for file in files):
         raise StateError(
             f"the job in {out} was not drained, so a fresh start would drop what it learnt last."
@@ -150,9 +150,11 @@ def _write_start(plan: Plan, folder: str) -> None:
     shards, by_file = plan.job.shards, defaultdict(list)
     for entry in plan.first_entries():
         if entry.kind == "seed" or shards == 1:
-            by_file[ShardFile(0, True, 0, 1)].append(entry)
+            by_file[ShardFile(_START_WHOLE, True, 0, 1)].append(entry)
         else:
-            by_file[ShardFile(1, True, shard_of(entry.key, shards), shards)].append(entry)
+            by_file[ShardFile(_START_BY_SHARD, True, shard_of(entry.key, shards), shards)].append(
+                entry
+            )
     settings = plan.recipe.settings
     for file, own in by_file.items():
         write_checkpoint(Checkpoint(file, settings, own), folder)

@@ -1,6 +1,7 @@
 """Submitting, on the runner that needs no cluster. tests/cluster has the real ones."""
 
 import os
+import shutil
 
 import pytest
 
@@ -43,6 +44,14 @@ def test_a_restart_that_would_lose_or_repeat_is_refused(ran, tmp_path):
     ):
         with pytest.raises(StateError, match=cause):
             submit(["kafka://127.0.0.1:1/topic"], str(out), given, None, None, options)
+
+
+def test_models_outlast_a_second_submission_after_the_reports_were_cleared(ran, tmp_path):
+    shutil.rmtree(ran / "reports")
+    stored = sorted((ran / "checkpoint").iterdir())
+    with pytest.raises(StateError, match="learn its input twice"):
+        submit([str(tmp_path / "b.jsonl")], str(ran), {}, None, None, ["--runner=FnApiRunner"])
+    assert sorted((ran / "checkpoint").iterdir()) == stored
 
 
 def test_flink_checkpoints_unless_told_otherwise():

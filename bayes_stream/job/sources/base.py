@@ -25,6 +25,9 @@ class Options(NamedTuple):
 class Source(abc.ABC):
     """The inputs of one kind. An instance reads them on this machine, and `expand` on a runner."""
 
+    unbounded = False  # on a runner
+    rewinds = True  # whether a job that starts afresh would read it all again
+
     def __init__(self, names: Sequence[str], options: Options) -> None:
         raise InputError(f"{names[0]} needs a runner, such as `-- --runner=DataflowRunner`")
 

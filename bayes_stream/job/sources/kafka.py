@@ -14,6 +14,8 @@ _REFRESH = 30.0  # seconds between looks for new partitions
 
 
 class Kafka(Source):
+    unbounded = True
+
     def __init__(self, names: Sequence[str], options: Options) -> None:
         self._readers = {topic.place: _Reader(topic, options) for topic in topics_in(names)}
 

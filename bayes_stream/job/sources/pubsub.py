@@ -9,6 +9,8 @@ from bayes_stream.job.topics import Decoder, topics_in
 
 
 class PubSub(Source):
+    unbounded, rewinds = True, False
+
     @staticmethod
     def claims(name: str) -> bool:
         return name.startswith("pubsub://")
