@@ -102,8 +102,10 @@ def _judge(standing: _Standing, old: Array, chance: float, label: int) -> None:
 def _weigh(standing: _Standing, steps: Array, ours: Array, its_steps: Array, its: Array) -> None:
     """Mix the rival's forecasts into ours, and judge it on each label."""
     for index, step in enumerate(steps):
-        old, rival = ours[index], its[index]
-        say = min(standing.tally[0].say, _MOST_SAY) if rival.max() > 0 else 0.0
+        old, rival, has_a_class = ours[index], its[index], False
+        for chance in rival:
+            has_a_class |= chance > 0
+        say = min(standing.tally[0].say, _MOST_SAY) * has_a_class
         if step.weight > 0:
             _judge(standing, old, max(rival[step.label], 0.0), step.label)
         step.novelty += say * (its_steps[index].novelty - step.novelty)
