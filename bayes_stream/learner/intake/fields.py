@@ -47,7 +47,7 @@ class Column(msgspec.Struct):
 def _is_wordy(value: Any) -> bool:
     if type(value) is not str:
         return False
-    return value.count(" ") >= _WORDS_IN_TEXT - 1 or len(value.encode()) >= _LENGTH_OF_TEXT
+    return len(value.encode()) >= _LENGTH_OF_TEXT or len(value.split()) >= _WORDS_IN_TEXT
 
 
 def _is_code(value: Any) -> bool:
