@@ -46,6 +46,11 @@ class _ToKafka(beam.DoFn):
             raise OSError(f"cannot publish to {self._topic.url}: {self._errors[0].str()}")
 
 
+def _message(row: Any) -> bytes:
+    """A function that Beam can send to workers by name, as it cannot an encoder."""
+    return to_json(row)
+
+
 class Publish(beam.PTransform):
     def __init__(self, topic: Topic) -> None:
         super().__init__()
@@ -55,5 +60,5 @@ class Publish(beam.PTransform):
         topic = self._topic
         if topic.scheme == "kafka":
             return predictions | beam.ParDo(_ToKafka(topic))
-        messages = predictions | beam.Map(lambda row: to_json(row)).with_output_types(bytes)
+        messages = predictions | beam.Map(_message).with_output_types(bytes)
         return messages | beam.io.WriteToPubSub(f"projects/{topic.host}/topics/{topic.name}")
