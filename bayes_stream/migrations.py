@@ -5,7 +5,6 @@ turn. The steps spell out old layouts in full, as the code that wrote them is go
 """
 
 import zlib
-from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -230,9 +229,7 @@ def _alarms_1(alarms: list[Any], classifies: bool, fields: FieldsRead) -> Plain:
     new = {"misses": misses, "shifts": dict(zip(("window", "windows", "usual"), shifts))}
     if classifies:
         windows = [recent[start : start + 100] for start in range(0, len(recent), 100)]
-        words = [
-            Counter(word for x in xs for word in words_in(_pruned(x, fields))) for xs in windows
-        ]
+        words = [words_in(_pruned(x, fields) for x in xs) for xs in windows]
         new["words"] = [
             {"records": len(xs), "words": dict(sorted(found.items()))}
             for xs, found in zip(windows, words)

@@ -1,7 +1,9 @@
 """Use every kernel once, so that an image's workers start without compiling."""
 
 import bayes_stream as bs
+from bayes_stream.features.bag import words_in
 from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
@@ -21,9 +23,8 @@ for model, records in (
 ):
     shard, parser, recipe = Shard(), Parser(Layout(), model), Recipe(model, Policy())
     for half in records[:300], records[300:]:
-        for record in half:
-            parser.add(record)
+        parser.add(Chunk.of(half))
         shard.apply(parser.take(), recipe, out := Output())
         Predictions.joined(out.predictions).to_avro()
         CACHE.clear()
-bs.tokenize("the drift watch uses this")
+words_in(["the drift watch uses this"])

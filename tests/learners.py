@@ -1,6 +1,7 @@
 """Driving a shard of learners without Beam."""
 
 import bayes_stream as bs
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.learner.events import FOREVER, Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
@@ -16,8 +17,7 @@ class Driver:
         self.shard, self.out, self.log = Shard(), Output(top=0), []
 
     def feed(self, *records):
-        for record in records:
-            self.parser.add(record)
+        self.parser.add(Chunk.of(records))
         self.log += self.shard.apply(self.parser.take(), self.recipe, self.out)
         return self
 

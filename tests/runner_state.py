@@ -1,6 +1,6 @@
 """The transform's two steps, over state that a test holds as a runner would."""
 
-from apache_beam.utils.timestamp import MIN_TIMESTAMP
+from apache_beam.transforms.window import GlobalWindows
 
 from bayes_stream.beam.learning import Durability, Learn
 from bayes_stream.beam.packing import Pack
@@ -10,6 +10,8 @@ from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards.cache import CACHE
 from bayes_stream.learner.shards.shard import Recipe
+
+_TIMELESS = GlobalWindows.windowed_value(None)
 
 
 class Cell:
@@ -37,7 +39,7 @@ class Cell:
 
 class RunnerState:
     def __init__(self, model, policy=None, **fields):
-        self.stamp, self.log, self.timer = Cell(), Cell([]), Cell()
+        self.stamp, self.log, self.spare, self.timer = Cell(), Cell([]), Cell([]), Cell()
         self._layout = Layout(**fields)
         self.deploy(model, policy)
 
@@ -51,18 +53,19 @@ class RunnerState:
 
     @property
     def written(self):
-        return self.stamp.written + self.log.written
+        return self.stamp.written + self.log.written + self.spare.written
 
     def restart(self):
         CACHE.clear()
         return self
 
     def learn(self, block):
-        outputs = self._learn.process((0, block), self.stamp, self.log, self.timer)
+        self._learn.start_bundle()
+        outputs = self._learn.process((0, block), self.stamp, self.log, self.spare, self.timer)
         return [row for out in outputs if type(out) is Predictions for row in out.rows()]
 
     def feed(self, records):
         self._pack.start_bundle()
-        blocks = [b for record in records for b in self._pack.process(record, MIN_TIMESTAMP) or ()]
+        blocks = [b for record in records for b in self._pack.process(record, _TIMELESS) or ()]
         blocks += self._pack.finish_bundle()
         return [row for block in blocks for row in self.learn(block.value[1])]

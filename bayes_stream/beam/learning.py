@@ -1,7 +1,9 @@
 """The stateful step: a shard of learners behind Beam's state."""
 
 import logging
+import pickle
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import accumulate, groupby
@@ -18,7 +20,7 @@ from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
 from bayes_stream.beam.rows import Row
-from bayes_stream.beam.shard_state import ShardState, Stamp
+from bayes_stream.beam.shard_state import ALLOWANCE, Backlog, ShardState, Stamp
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, shard_files
 from bayes_stream.formats.predictions import Predictions
@@ -26,7 +28,15 @@ from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards import origins
 from bayes_stream.learner.shards.cache import CACHE, new_stamp
-from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, Block, Recipe, Shard, decode_block
+from bayes_stream.learner.shards.shard import (
+    CHECKPOINT_EVERY,
+    SNAPSHOT_IN_BACKLOG,
+    Block,
+    Recipe,
+    Shard,
+    decode_block,
+    encode_block,
+)
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
@@ -58,6 +68,19 @@ class Commit(msgspec.Struct):
     due: int | None
 
 
+class _Unmeasured(coders.Coder):
+    """For what stays within a worker, which Beam would otherwise encode just to learn its size."""
+
+    encode, decode = staticmethod(pickle.dumps), staticmethod(pickle.loads)
+
+    def estimate_size(self, _: Any) -> int:
+        return 1 << 20
+
+
+for _large in Predictions, Commit, Checkpoint:
+    coders.registry.register_coder(_large, _Unmeasured)
+
+
 @dataclass(frozen=True)
 class Durability:
     """Where a shard comes from when its state is empty, and what it leaves behind.
@@ -72,6 +95,7 @@ class Durability:
     launch: int = 0
     keyed: bool = False
     commits: bool = False
+    passing: bool = False  # whether nothing will read the state after this launch
 
 
 class Learn(beam.DoFn):
@@ -79,6 +103,7 @@ class Learn(beam.DoFn):
 
     STAMP = userstate.ReadModifyWriteStateSpec("stamp", coders.BytesCoder())
     LOG = userstate.BagStateSpec("log", coders.BytesCoder())
+    SPARE = userstate.BagStateSpec("spare", coders.BytesCoder())
     TIMER = userstate.TimerSpec("due", TimeDomain.WATERMARK)
 
     def __init__(self, recipe: Recipe, shards: int, blank: Output, durability: Durability) -> None:
@@ -86,17 +111,20 @@ class Learn(beam.DoFn):
         self._state = ShardState(recipe.settings | {"shards": shards})
         self._has_warned = durability.commits
 
+    def start_bundle(self) -> None:
+        self._written: Counter[int] = Counter()  # by shard
+
     def process(
         self,
         element: tuple[int, bytes],
         stamp: Any = beam.DoFn.StateParam(STAMP),  # noqa: B008
         log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
+        spare: Any = beam.DoFn.StateParam(SPARE),  # noqa: B008
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
-        number, block = element[0], decode_block(element[1])
         if self._where.commits:
-            return self._commit(number, block)
-        return self._apply(number, block, stamp, log, timer)
+            return self._commit(element[0], decode_block(element[1]))
+        return self._apply(*element, stamp, (log, spare), timer)
 
     @userstate.on_timer(TIMER)
     def on_timer(
@@ -105,12 +133,14 @@ class Learn(beam.DoFn):
         now: Any = beam.DoFn.TimestampParam,
         stamp: Any = beam.DoFn.StateParam(STAMP),  # noqa: B008
         log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
+        spare: Any = beam.DoFn.StateParam(SPARE),  # noqa: B008
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
         # Runners drop state when the global window ends, and Flink's `stop` ends it.
         ending = now.micros >= _WINDOW_END
         until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
-        return self._apply(number, Block({}, until, ending=ending), stamp, log, timer)
+        block = encode_block(Block({}, until, ending=ending))
+        return self._apply(number, block, stamp, (log, spare), timer)
 
     def _commit(self, number: int, block: Block) -> Iterator[Any]:
         shard, out = CACHE.take(block.stamp) or Shard(self._origin(number)), self._blank.fresh()
@@ -119,33 +149,45 @@ class Learn(beam.DoFn):
         figures = dict(out.totals), out.types, len(shard.logs), shard.clock, shard.due
         return self._emit(out, Commit(entries, whole, stamp, *figures))
 
-    def _apply(self, number: int, block: Block, stamp: Any, log: Any, timer: Any) -> Iterator[Any]:
-        head, out = self._state.read_stamp(stamp.read()), self._blank.fresh()
-        head.digest = block.digest or head.digest
-        shard = self._state.is_current(head) and CACHE.take(head.stamp)
-        shard = shard or self._load(number, head, log)
-        self._write(head, log, *shard.take(block, self._recipe, out, _GROWTH_IN_STATE))
-        if not block.ending:
+    def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
+        head, block, out = (
+            self._state.read_stamp(stamp.read()),
+            decode_block(data),
+            self._blank.fresh(),
+        )
+        head.digest, ending = block.digest or head.digest, block.ending
+        if self._where.passing:
+            block.snapshot_at, block.ending = SNAPSHOT_IN_BACKLOG, False
+        cached = self._state.is_current(head) and CACHE.take(head.stamp)
+        shard, backlog = cached or (self._load(number, head, bags), Backlog())
+        entries, whole = shard.take(block, self._recipe, out, _GROWTH_IN_STATE)
+        allowance = ALLOWANCE - self._written[number]
+        written = self._state.write(
+            head, bags, shard, backlog, data, None if whole else entries, allowance
+        )
+        self._written[number] += written
+        Metrics.counter(NAMESPACE, "state_bytes_written").inc(written)
+        if not ending:
             self._arm(timer, head, shard.due, fired=block.release is not None)
-        head.stamp, saved = new_stamp(), self._checkpoint(number, shard, head, block.ending)
+        head.stamp, saved = new_stamp(), self._checkpoint(number, shard, head, ending)
         stamp.write(msgspec.msgpack.encode(head))
-        CACHE.put(head.stamp, shard, shard.nbytes, self._recipe.cache_bytes)
+        CACHE.put(head.stamp, (shard, backlog), shard.nbytes, self._recipe.cache_bytes)
         return self._emit(out, saved)
 
-    def _write(self, head: Stamp, log: Any, entries: list[Entry], whole: bool) -> None:
-        written = self._state.write(head, log, entries, whole)
-        Metrics.counter(NAMESPACE, "state_bytes_written").inc(written)
-
-    def _load(self, number: int, head: Stamp, log: Any) -> Shard:
-        if head.pieces:
-            shard = Shard(self._state.read(head, log))
-            if self._state.is_current(head):
-                return shard
-        else:
+    def _load(self, number: int, head: Stamp, bags: Any) -> Shard:
+        if not head.pieces:
             head.launch = self._launch_with(head.digest, number)
-            shard = Shard(self._origin(number, head.launch))
-        shard = Shard(map(self._recipe.up_to_date, shard.entries()))
-        self._write(head, log, shard.entries(), True)
+            head.origin = head.launch or self._where.launch
+        changes = self._state.read(head, bags)
+        entries = [] if head.origin is None else self._origin(number, head.origin)
+        entries += (entry for change in changes for entry in change.entries)
+        shard = Shard(map(self._recipe.up_to_date, entries))
+        blocks = [decode_block(change.block) for change in changes if change.block]
+        for block in blocks:
+            shard.take(block, self._recipe, self._blank.fresh(), _GROWTH_IN_STATE)
+        shard.must_rewrite = bool(
+            blocks or head.origin is not None or not self._state.is_current(head)
+        )
         return shard
 
     def _launch_with(self, digest: int, number: int) -> int:

@@ -16,7 +16,7 @@ from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Content, Parser
 from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encode_block, shard_of
 
-_BLOCK_BYTES = 32 << 20
+_BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 250
 _EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds
 _LATEST = MAX_TIMESTAMP.micros
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -33,29 +33,39 @@ class Pack(beam.DoFn):
     def start_bundle(self) -> None:
         self._parser.take()  # whatever a failed bundle left
         self._size, self._earliest = 0, _LATEST
+        self._records: list[Any] = []
+        self._timestamps: list[int] = []
 
-    def process(self, element: Any, timestamp: Any = beam.DoFn.TimestampParam) -> Any:
-        if (micros := timestamp.micros) < self._earliest:
-            self._earliest = micros
-        if type(element) is not Chunk:
-            self._note(self._parser.add(element), micros)
+    def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Any:
+        if type(element) is Chunk:
+            self._parse_records()
+            self._parse(element, [windowed.timestamp_micros] * len(element.records))
         else:
-            for record, place, raw in element.placed():
-                event = self._parser.add(record, element.source, place, raw, element.conventions)
-                self._note(event, micros)
+            self._records.append(element)
+            self._timestamps.append(windowed.timestamp_micros)
+            if len(self._records) >= _RECORDS_AT_ONCE:
+                self._parse_records()
         return self.finish_bundle() if self._size >= _BLOCK_BYTES else None
 
-    def _note(self, event: Any, micros: int) -> None:
-        if type(event) is not Event:
-            self._size += size_of(getattr(event, "raw", ""))
-            return
-        self._size += size_of(event.x)
-        if micros > _EARLIEST:
-            event.timestamp = micros
-            if self._needs_times and event.time is None and micros >= 0:
-                event.time = micros
+    def _parse_records(self) -> None:
+        if self._records:
+            self._parse(Chunk.of(self._records), self._timestamps)
+            self._records, self._timestamps = [], []
+
+    def _parse(self, chunk: Chunk, timestamps: list[int]) -> None:
+        self._earliest = min([self._earliest, *timestamps])
+        for event, micros in zip(self._parser.add(chunk), timestamps):
+            if type(event) is not Event:
+                self._size += size_of(getattr(event, "raw", ""))
+                continue
+            self._size += size_of(event.x)
+            if micros > _EARLIEST:
+                event.timestamp = micros
+                if self._needs_times and event.time is None and micros >= 0:
+                    event.time = micros
 
     def finish_bundle(self) -> Iterator[Any]:
+        self._parse_records()
         by_shard: dict[int, dict[str, bytes]] = defaultdict(dict)
         for key, batches in self._parser.take().items():
             by_shard[shard_of(key, self._shards)][key] = batches
@@ -84,7 +94,7 @@ def gather(element: tuple[int, Iterable[bytes]], with_digest: bool) -> Iterator[
     for data in blocks:
         for key, batches in decode_block(data).batches.items():
             by_key[key] += _split(batches)
-        if (size := size + len(data)) >= _BLOCK_BYTES // 2:
+        if (size := size + len(data)) >= 2 * _BLOCK_BYTES:
             yield shard, _joined(by_key, digest)
             by_key, size = defaultdict(list), 0
     if by_key:

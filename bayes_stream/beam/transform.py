@@ -8,12 +8,21 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows, SlidingWindows
 from apache_beam.typehints.schemas import named_fields_from_element_type
 
-from bayes_stream.beam.learning import CHECKPOINTS, REJECTED, REPORTS, Durability, Learn
+from bayes_stream.beam.learning import (
+    CHECKPOINTS,
+    REJECTED,
+    REPORTS,
+    Checkpoint,
+    Commit,
+    Durability,
+    Learn,
+)
 from bayes_stream.beam.packing import Pack, gather, once_each
 from bayes_stream.beam.rows import ToRows, ToRuns, row_type
 from bayes_stream.beam.sinks import runs_locally, runs_on_flink, takes_batches, write_checkpoint
 from bayes_stream.formats import schemas
 from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP, Output
@@ -118,11 +127,14 @@ class PredictAndLearn(beam.PTransform):
         if not commits:
             self._check_durability(pipeline, bounded)
         launch, keyed = 0 if commits else time.time_ns() // 1000, self._layout.key is not None
-        where = Durability(self._checkpoint, self._start_from, self._every, launch, keyed, commits)
+        folders, passing = (self._checkpoint, self._start_from), bounded and not self._checkpoint
+        where = Durability(*folders, self._every, launch, keyed, commits, passing)
         step = Learn(self._recipe, shards, Output(self._top, self._layout.kept_columns), where)
         learn = beam.ParDo(step).with_input_types(_BLOCK).with_output_types(Any)
         blocks = first if commits else self._blocks(named, shards, bounded)
         learnt = blocks | "Learn" >> learn.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="main")
+        learnt.main.element_type = Predictions
+        learnt.checkpoints.element_type = Commit if commits else Checkpoint
         learnt.reports.element_type = row_type(schemas.REPORT)
         learnt.rejected.element_type = row_type(schemas.REJECTED)
         if self._checkpoint and not commits:

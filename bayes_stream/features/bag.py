@@ -1,7 +1,8 @@
 """One packed record to its bag of features."""
 
 import threading
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -244,17 +245,35 @@ def tokenize(text: str, pairs: bool = False) -> dict[str, int]:
     return dict(zip(spelt, bag.features["value"][: len(spelt)].astype(int).tolist()))
 
 
-def words_in(record: str | Mapping[str, Any]) -> Iterator[str]:
-    """The categories of a record and the opening words of its texts, to show to people."""
-    if isinstance(record, str):
-        yield from tokenize(record[:_OPENING])
-        return
-    for name, value in record.items():
-        if type(value) is bytes:
-            yield from words_in(value[:_OPENING].decode(errors="ignore"))
-        elif type(value) is list:
-            yield from (f"{name}={item:.{_OPENING}}" for item in value)
-        elif isinstance(value, str) and value[:_OPENING].count(" ") > 3:
-            yield from words_in(value)
-        elif not isinstance(value, float):
-            yield f"{name}={value!s:.{_OPENING}}"
+@kernel
+def _list_words(bag: Bag, data: bytes, parts: Array, listed: Array) -> int:
+    """Each text's distinct words, with a line break after each. Returns their size."""
+    size = signed(0)
+    for index in range(len(parts)):
+        groups = fill_bag(bag, data, parts, index, index + 1, ALL_PAIRS, True)
+        for feature in bag.features[: bag.groups[groups - 1].stop if groups else np.uint64(0)]:
+            for offset in range(feature.length):
+                listed[size + offset] = bag.text[feature.start + offset]
+            size += feature.length + 1
+            listed[size - 1] = ord("\n")
+    return size
+
+
+def words_in(records: Iterable[str | Mapping[str, Any]]) -> Counter[str]:
+    """How many of the records have each category, and each word in the opening of a text."""
+    texts, found = [], Counter[str]()
+    for record in records:
+        for name, value in [("", record)] if isinstance(record, str) else record.items():
+            if type(value) is bytes:
+                texts.append(value[:_OPENING].decode(errors="ignore"))
+            elif isinstance(value, str) and (not name or value[:_OPENING].count(" ") > 3):
+                texts.append(value[:_OPENING])
+            elif not isinstance(value, float):
+                items = value if type(value) is list else [value]
+                found.update(f"{name}={item!s:.{_OPENING}}" for item in items)
+    if texts:
+        packed = Fields({}, {}, [Field(TEXT_FIELD, TEXT)]).pack(texts, [False])
+        listed = np.empty(5 * len(packed.data), np.uint8)  # an unspaced letter is in three words
+        size = _list_words(bag_for(packed), packed.data, packed.parts, listed)
+        found.update(listed[:size].tobytes().decode(errors="ignore").split("\n")[:-1])
+    return found

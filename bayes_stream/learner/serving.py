@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.learner.events import Event, Rejection
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
@@ -90,8 +91,8 @@ class Served:
         results: list[dict[str, Any]] = [{}] * len(records)
         by_key: dict[str, dict[int, Event]] = defaultdict(dict)
         untyped = self._parser.untyped(conventions or self.conventions)
-        for index, record in enumerate(records):
-            own, event = self._parser.parse(record, untyped.conventions)
+        parsed = self._parser.parse(Chunk.of(records, untyped.conventions))
+        for index, (own, event) in enumerate(zip(*parsed)):
             try:
                 if not isinstance(event, Event):
                     raise ValueError(

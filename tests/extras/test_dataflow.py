@@ -64,4 +64,4 @@ def test_the_job_graph_builds(tmp_path):
         for transform in transforms
         if transform.unique_name.startswith("PredictAndLearn/Learn") and not transform.subtransforms
     )
-    assert (set(learn.state_specs), len(learn.side_inputs)) == ({"stamp", "log"}, 0)
+    assert (set(learn.state_specs), len(learn.side_inputs)) == ({"stamp", "log", "spare"}, 0)

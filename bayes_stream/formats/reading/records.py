@@ -5,7 +5,6 @@ import json
 import unicodedata
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import repeat
 from typing import Any, NamedTuple
 
 import fastavro
@@ -51,8 +50,10 @@ class Chunk(NamedTuple):
     size: int = 0  # roughly, in bytes
     conventions: Conventions = Conventions()
 
-    def placed(self) -> Iterator[tuple[Any, int, str | None]]:
-        return zip(self.records, self.places, self.raws or repeat(None))
+    @classmethod
+    def of(cls, records: Sequence[Any], conventions: Conventions | None = None) -> "Chunk":
+        """Records that came from no place."""
+        return cls("", records, [0] * len(records), conventions=conventions or Conventions())
 
 
 def comparable(name: Any) -> str:

@@ -15,6 +15,7 @@ from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder
@@ -27,14 +28,13 @@ from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.shards.cache import CACHE, new_stamp
 from bayes_stream.learner.shards.origins import entries_in
-from bayes_stream.learner.shards.shard import SNAPSHOT_AT, Block, Shard
+from bayes_stream.learner.shards.shard import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG, Block, Shard
 
 if TYPE_CHECKING:
     from bayes_stream.beam.learning import Commit
     from bayes_stream.job.local.graph import SliceGraph
 
-# A snapshot in mid-backlog is soon out of date; one at the end saves `show` and `predict` a replay.
-_SNAPSHOT_IN_BACKLOG, _SNAPSHOT_LAST = 6.0, 0.25
+_SNAPSHOT_LAST = 0.25  # a snapshot at the end saves `show` and `predict` a replay
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
 
 
@@ -58,7 +58,7 @@ def _warm_up() -> None:
 
 
 def _snapshot_at(piece: Slice) -> float:
-    return _SNAPSHOT_LAST if piece.last else _SNAPSHOT_IN_BACKLOG if piece.full else SNAPSHOT_AT
+    return _SNAPSHOT_LAST if piece.last else SNAPSHOT_IN_BACKLOG if piece.full else SNAPSHOT_AT
 
 
 class LocalJob:
@@ -215,7 +215,7 @@ class LocalJob:
                 f"there is no key {key!r}, only {sorted(filter(None, self._keys_at_start))[:10]}"
             )
         parser = Parser(Layout(), self._recipe.model)
-        parser.add(DropKey(key) if label is None else RetireClass(key, label))
+        parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
         change = self._learn(Block(parser.take()))
         if change.totals.get("rejected"):
             raise StateError(f"key {key!r} has no class {label!r} that can be retired")

@@ -66,7 +66,7 @@ class Slicer:
         while parser.count < self.most_records and size < most_bytes and parser.keys < _MOST_KEYS:
             chunks = inputs.read(self.most_records - parser.count)
             for chunk in chunks:
-                parser.add_chunk(chunk)
+                parser.add(chunk)
                 size, first = size + chunk.size, first or chunk.records
             if not chunks or (inputs.is_live and time.monotonic() > deadline):
                 return first, False

@@ -11,6 +11,7 @@ import numpy as np
 from bayes_stream.features.fields import spelling
 from bayes_stream.formats.reading.records import MAX_NESTING, MAX_RECORD_SIZE, comparable
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
+from bayes_stream.models.checks import checked_weight
 
 MAX_NAME = 1024  # characters in a key, an id or a class
 LISTS = (list, tuple, set, frozenset, np.ndarray)
@@ -114,6 +115,22 @@ def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
     if len(value) > longest:
         raise ValueError(f"{what} is over the limit of {longest:,} characters")
     return value or None
+
+
+def to_key(value: Any, _: Any = None) -> str:
+    return clean(to_name(value, "the key") or "")
+
+
+def to_id(value: Any, _: Any = None) -> str | None:
+    return to_name(value, "the id")
+
+
+def to_label(value: Any, _: Any = None) -> str | None:
+    return (to_name(value, "the label") or "").strip() or None
+
+
+def to_weight(value: Any, conventions: Conventions) -> float:
+    return 1.0 if (weight := to_number(value, conventions)) is None else checked_weight(weight)
 
 
 def clean(value: Any) -> Any:

@@ -2,7 +2,11 @@
 so it can run anywhere; `fields` is the half that learns from each key's stream."""
 
 import difflib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from functools import partial
+from itertools import repeat
 from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import astuple
@@ -35,12 +39,10 @@ from bayes_stream.learner.intake import cells
 from bayes_stream.learner.intake.cells import CONVERTERS, clean, to_name
 from bayes_stream.learner.intake.layout import ROLES, Layout, lacks
 from bayes_stream.models.base import Model
-from bayes_stream.models.checks import checked_weight
 
 NO_KEY = ""
 Content = Literal["records", "labels"] | None  # what an input is said to hold
 _MAX_SHAPES = 1000
-_NO_CONVENTIONS = Conventions()
 
 
 class _Shape(NamedTuple):
@@ -55,6 +57,35 @@ class _Shape(NamedTuple):
     features: list[tuple[str, Any, Any]]  # its name to us and in the record, and any converter
     kept: list[Any]
     doubt: str | None
+    refusal: str | None
+
+
+class _Table:
+    """Records that have the same fields, and the first fault of any, by its index."""
+
+    def __init__(self, records: Sequence[Any], conventions: Conventions) -> None:
+        self.records, self._conventions = records, conventions
+        self.errors: dict[int, ValueError] = {}
+
+    def texts(self, name: Any) -> list[Any]:
+        texts = [record.get(name) for record in self.records]
+        return texts if set(map(type, texts)) == {str} else self.column(name, cells.to_text)
+
+    def column(self, name: Any, convert: Any, default: Any = None) -> list[Any]:
+        if name is None:
+            return [default] * len(self.records)
+        values = [record[name] for record in self.records]
+        with suppress(ValueError):  # the loop below finds whose it is
+            if set(map(type, values)) == {str} and 2 * len(distinct := set(values)) < len(values):
+                known = {value: convert(value, self._conventions) for value in distinct}
+                return list(map(known.__getitem__, values))
+        for index, value in enumerate(values):
+            try:
+                values[index] = convert(value, self._conventions)
+            except ValueError as error:
+                values[index] = default
+                self.errors.setdefault(index, ValueError(f"field {name!r}: {error}"))
+        return values
 
 
 class Parser:
@@ -80,29 +111,23 @@ class Parser:
         self.names: dict[Any, None] = {}  # of the first fields met
         self.count = 0  # since the last `take`
 
-    def add(
-        self,
-        record: Any,
-        source: str = "",
-        place: int = 0,
-        raw: str | None = None,
-        conventions: Conventions = _NO_CONVENTIONS,
-    ) -> AnyEvent:
-        key, event = self.parse(record, conventions)
-        if type(event) is Rejection:
-            event.raw, event.place = (event.raw or raw or as_text(record))[:MAX_RECORD_SIZE], place
-        elif type(event) is Event:
-            event.place = place
-            if not key:
-                self._keyless.append(raw or record)
-        self.count += 1
-        batches = self._batches.get(key)
-        if batches and batches[-1].source == source:
-            batches[-1].events.append(event)
-        else:
-            batch = Batch(source, [event], self.untyped(conventions))
-            self._batches.setdefault(key, []).append(batch)
-        return event
+    def add(self, chunk: Chunk) -> list[AnyEvent]:
+        keys, events = self.parse(chunk)
+        for index, event in enumerate(events) if Rejection in map(type, events) else ():
+            if type(event) is Rejection:
+                raw = event.raw or (
+                    chunk.raws[index] if chunk.raws else as_text(chunk.records[index])
+                )
+                event.raw, event.place = raw[:MAX_RECORD_SIZE], chunk.places[index]
+        for key, indices in _grouped(keys).items():
+            batches = self._batches.setdefault(key, [])
+            if not batches or batches[-1].source != chunk.source:
+                batches.append(Batch(chunk.source, [], self.untyped(chunk.conventions)))
+            batches[-1].events += _at(events, indices)
+            if key == NO_KEY:
+                self._keyless += _at(chunk.raws or chunk.records, indices)
+        self.count += len(events)
+        return events
 
     def untyped(self, conventions: Conventions) -> Untyped:
         return Untyped(conventions, list(self._types))
@@ -110,10 +135,6 @@ class Parser:
     @property
     def keys(self) -> int:
         return len(self._batches)
-
-    def add_chunk(self, chunk: Chunk) -> None:
-        for record, place, raw in chunk.placed():
-            self.add(record, chunk.source, place, raw, chunk.conventions)
 
     def take(self) -> dict[str, bytes]:
         """Each key's batches, encoded."""
@@ -127,30 +148,45 @@ class Parser:
     def _reject_keyless(self) -> None:
         records, field = iter(self._keyless), self._layout.key or "key"
         for events in (batch.events for batch in self._batches.get(NO_KEY, ())):
-            for index, event in enumerate(events):
+            for index, (event, record) in enumerate(zip(events, records)):
                 if type(event) is Event:
-                    record, what = next(records), "label" if event.x is None else "record"
+                    what = "label" if event.x is None else "record"
                     raw = record if type(record) is str else as_text(record)
                     reason = f"the {what} has no key in field {field!r}"
                     events[index] = Rejection("no_key", reason, raw, event.place)
 
-    def parse(self, record: Any, conventions: Conventions) -> tuple[str, AnyEvent]:
-        key = None
+    def parse(self, chunk: Chunk) -> tuple[list[str], list[AnyEvent]]:
+        """Each record's key and event. Records with the same fields are read column by column."""
+        records = list(chunk.records)
+        keys, events = [NO_KEY] * len(records), records.copy()
+        if records and (self._paths or set(map(type, records)) != {dict}):
+            keys, events = map(list, zip(*map(self._unwrapped, records)))
+            records = [event if type(event) is dict else None for event in events]
+        for names, indices in _grouped([r if r is None else tuple(r) for r in records]).items():
+            if names is not None:
+                table = _Table(_at(records, indices), chunk.conventions)
+                shape = self._shapes.get(names) or self._shape_of(names)
+                own = table.column(shape.key, cells.to_key, NO_KEY)
+                made = self._events(table, shape, _at(chunk.places, indices))
+                for index, key, event in zip(indices, own, made):
+                    keys[index], events[index] = keys[index] or key or NO_KEY, event
+        return keys, events
+
+    def _unwrapped(self, record: Any) -> tuple[str, Any]:
+        """The key that it came with, and the record as a dict, or else its event."""
+        key = NO_KEY
         try:
-            if type(record) is not dict:
-                if type(record) is tuple and len(record) == 2:
-                    key, record = to_name(record[0], "the key"), record[1]
-                if isinstance(record, Unreadable | DropKey | RetireClass):
-                    return _special(key, record)
-                record = _as_record(record)
-            if self._paths:
-                record = self._with_paths(record)
-            shape = self._shapes.get(tuple(record)) or self._shape_of(tuple(record))
-            key = key or to_name(record.get(shape.key), "the key")
-            return clean(key) if key else NO_KEY, self._event(record, shape, conventions)
+            if type(record) is tuple and len(record) == 2:
+                key, record = cells.to_key(record[0]), record[1]
+            if isinstance(record, Unreadable):
+                return key, Rejection(record.code, record.reason, record.raw or "")
+            if isinstance(record, DropKey):
+                return cells.to_key(record.key), Drop()
+            if isinstance(record, RetireClass):
+                return cells.to_key(record.key), Retirement(to_name(record.label, "a class") or "")
+            return key, self._with_paths(_as_record(record))
         except ValueError as error:
-            code = error.code if isinstance(error, RefusalError) else "bad_value"
-            return clean(key or NO_KEY), Rejection(code, str(error))
+            return key, _rejection(error)
 
     def _with_paths(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
         lifted = dict(record)
@@ -161,47 +197,48 @@ class Parser:
                 continue
         return lifted
 
-    def _event(self, record: Mapping[Any, Any], shape: _Shape, conventions: Conventions) -> Event:
-        event, name = Event(record.get(shape.text)), shape.text
-        try:
-            if type(event.x) is not str:
-                event.x = cells.to_text(event.x)
-            if shape.features:
-                event.x = {}
-                for feature, name, convert in shape.features:
-                    self._read(feature, record[name], convert, conventions, event.x)
-            label = record.get(name := shape.label)
-            if not self._classifies:
-                event.label = to_number(label, conventions)
-            elif label := to_name(label, "the label"):
-                event.label = label.strip() or None
-            event.id = to_name(record.get(name := shape.id), "the id")
-            if (name := shape.time) is not None:
-                event.time = to_micros(record[name], conventions)
-            if (weight := record.get(name := shape.weight)) is not None:
-                weight = to_number(weight, conventions)
-                event.weight = 1.0 if weight is None else checked_weight(weight)
-                event.label = event.label if event.weight else None
-            if shape.kept:
-                event.kept = [kept.packed(record.get(name := field)) for field in shape.kept]
-        except ValueError as error:
-            raise ValueError(f"field {name!r}: {error}") from None
-        event.doubt = shape.doubt
-        if type(event.x) is not str or not 0 < len(event.x) < MAX_RECORD_SIZE:
-            self._settle(event, record)
-        return event
+    def _events(self, table: _Table, shape: _Shape, places: Sequence[int]) -> list[AnyEvent]:
+        if shape.refusal:
+            return [Rejection("no_features", shape.refusal) for _ in places]
+        xs = self._features(table, shape) if shape.features else table.texts(shape.text)
+        labels = table.column(shape.label, cells.to_label if self._classifies else to_number)
+        ids, times = table.column(shape.id, cells.to_id), table.column(shape.time, to_micros)
+        weights = table.column(shape.weight, cells.to_weight, 1.0)
+        if 0 in weights:
+            labels = [label if weight else None for label, weight in zip(labels, weights)]
+        own = [table.column(name, lambda value, _: kept.packed(value)) for name in shape.kept]
+        rest = repeat(None), map(list, zip(*own)) if own else repeat(None), repeat(shape.doubt)
+        events: list[Any] = list(map(Event, xs, labels, ids, times, places, weights, *rest))
+        for index, x in enumerate(xs):
+            if type(x) is not str or not 0 < len(x) < MAX_RECORD_SIZE:
+                try:
+                    self._settle(events[index], table.records[index])
+                except RefusalError as error:
+                    table.errors.setdefault(index, error)
+        for index, cause in table.errors.items():
+            events[index] = _rejection(cause)
+        return events
 
-    def _read(
-        self, name: str, value: Any, convert: Any, conventions: Conventions, x: dict[str, Any]
-    ) -> None:
+    def _features(self, table: _Table, shape: _Shape) -> list[Any]:
+        xs: list[dict[str, Any]] = [{} for _ in table.records]
+        for feature, name, convert in shape.features:
+            values = table.column(name, partial(self._read, feature, convert))
+            for x, value in zip(xs, values):
+                if type(value) is dict:
+                    x |= value
+                elif value is not None:
+                    x[feature] = value
+        return xs
+
+    def _read(self, name: str, convert: Any, value: Any, conventions: Conventions) -> Any:
+        """A feature's value, or a dict of the features that it holds."""
         if convert and not (convert is cells.to_category and isinstance(value, cells.LISTS)):
-            if (value := convert(value, conventions)) is not None:
-                x[name] = value
-        elif type(value) is str:
-            if value:
-                x[name] = value
-        else:
-            cells.flatten(name, value, x, self._taken)
+            return convert(value, conventions)
+        if type(value) is str:
+            return value or None
+        found: dict[str, Any] = {}
+        cells.flatten(name, value, found, self._taken)
+        return found
 
     def _settle(self, event: Event, record: Mapping[Any, Any]) -> None:
         """What becomes of a record that has no features, or blank ones, or too much."""
@@ -248,12 +285,11 @@ class Parser:
             roles["text"] = None
         if len(self.names) < _MAX_SHAPES:
             self.names |= dict.fromkeys(names)
-        if not features and roles["text"] is None:
-            self._check_spelling(names, spare)
+        refusal = None if features or roles["text"] is not None else self._misspelt(names, spare)
         doubt = self._doubt(names, spare, roles)
         if len(self._shapes) >= _MAX_SHAPES:
             self._shapes.clear()
-        shape = _Shape(**roles, features=features, kept=kept_names, doubt=doubt)
+        shape = _Shape(**roles, features=features, kept=kept_names, doubt=doubt, refusal=refusal)
         return self._shapes.setdefault(names, shape)
 
     def _wanted(self, roles: Mapping[str, Any], spare: list[Any]) -> list[Any]:
@@ -268,12 +304,13 @@ class Parser:
         over_time = not spare and not model.classifies and model.needs_features
         return [*filter(None, [roles["time"]])] if over_time else spare
 
-    def _check_spelling(self, names: tuple[Any, ...], spare: list[Any]) -> None:
+    def _misspelt(self, names: tuple[Any, ...], spare: list[Any]) -> str | None:
         """A record that lacks every feature would pass for a label, unless we notice why."""
         if self._model.needs_features and self._content != "labels":
             for name in filter(None, [self._layout.text, *(self._layout.features or ())]):
                 if _is_misspelt(name, spare) or (name == self._layout.text and "text" in names):
-                    raise RefusalError("no_features", f"it has {lacks(name, names)}")
+                    return f"it has {lacks(name, names)}"
+        return None
 
     def _doubt(self, names: tuple[Any, ...], spare: list[Any], roles: Any) -> str | None:
         """Why the label's field may have been misnamed."""
@@ -298,13 +335,22 @@ def _as_record(record: Any) -> Mapping[Any, Any]:
     return found
 
 
-def _special(key: str | None, record: Any) -> tuple[str, AnyEvent]:
-    if isinstance(record, Unreadable):
-        return key or NO_KEY, Rejection(record.code, record.reason, record.raw or "")
-    key = to_name(record.key, "the key") or NO_KEY
-    if isinstance(record, DropKey):
-        return key, Drop()
-    return key, Retirement(to_name(record.label, "the class") or "")
+def _rejection(error: ValueError) -> Rejection:
+    return Rejection(error.code if isinstance(error, RefusalError) else "bad_value", str(error))
+
+
+def _grouped(values: list[Any]) -> Mapping[Any, Sequence[int]]:
+    """Where each value is."""
+    if values and values.count(values[0]) == len(values):
+        return {values[0]: range(len(values))}
+    groups = defaultdict(list)
+    for index, value in enumerate(values):
+        groups[value].append(index)
+    return groups
+
+
+def _at(values: Sequence[Any], indices: Sequence[int]) -> Sequence[Any]:
+    return values if len(indices) == len(values) else [values[index] for index in indices]
 
 
 def _encoded(batches: list[Batch]) -> bytes:

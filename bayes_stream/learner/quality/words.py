@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from itertools import chain
 from typing import Any
 
 import msgspec
@@ -58,7 +57,7 @@ def _together(windows: list[tuple[Window, list[Any]]]) -> tuple[int, Counter[str
     total: Counter[str] = Counter()
     for window, waiting in windows:
         if waiting:
-            (words := Counter(window.words)).update(chain.from_iterable(map(words_in, waiting)))
+            (words := words_in(waiting)).update(window.words)
             window.words = words
             waiting.clear()
         total.update(window.words)

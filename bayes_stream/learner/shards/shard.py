@@ -36,7 +36,7 @@ from bayes_stream.models.base import Model
 
 CLUSTER_SHARDS = 128
 CHECKPOINT_EVERY = 300.0  # seconds between a busy shard's checkpoints on a cluster
-SNAPSHOT_AT = 2.0
+SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG = 2.0, 6.0  # one in mid-backlog is soon out of date
 _FEW_EVENTS = 4096  # bytes; so few are cheaper to replay than a snapshot is to write
 _LIVE_TO_STORED = 10  # roughly, in size
 _ENTRY_OVERHEAD = 64
@@ -122,7 +122,7 @@ class Shard:
         self._replay_bytes: dict[str, int] = {}
         self._stored_records: Counter[str] = Counter()  # by key, in all those entries
         self._due: dict[str, int] = {}
-        self._must_rewrite = False
+        self.must_rewrite = False
         self._next_sweep = -FOREVER
         for entry in entries:
             self._add(entry)
@@ -156,9 +156,9 @@ class Shard:
     def take_rewrite(self, growth: int) -> bool:
         """Whether storage should now be replaced by `entries()`: when it is `growth` times
         their size, or holds a dropped key's data."""
-        rewrite = self._must_rewrite or self._written > growth * self.nbytes + (1 << 16)
+        rewrite = self.must_rewrite or self._written > growth * self.nbytes + (1 << 16)
         if rewrite:
-            self._written, self._must_rewrite = self.nbytes, False
+            self._written, self.must_rewrite = self.nbytes, False
             logs = self.logs.items()
             self._stored_records = Counter({k: sum(e.records for e in log) for k, log in logs})
         return rewrite
@@ -239,7 +239,7 @@ class Shard:
         """Before storage is left alone, rid it of records that the policy would not have kept."""
         entries, most = [], 2 * recipe.policy.most_kept
         for key in [key for key, count in self._stored_records.items() if count > most]:
-            self._must_rewrite = True
+            self.must_rewrite = True
             if key in self._replay_bytes:
                 entries.append(self._snapshot(self.learner(key, recipe), recipe))
         return entries
@@ -293,7 +293,7 @@ class Shard:
 
     def _drop(self, key: str, out: Output) -> Entry:
         out.reports.append(blank_report(key, dropped=True))
-        self._must_rewrite = True
+        self.must_rewrite = True
         return self._add(Entry(key, "dropped", b""))
 
     def _expire(self, learner: Learner, out: Output) -> Entry:
