@@ -60,6 +60,7 @@ class Commit(msgspec.Struct):
 
     entries: list[Entry]
     whole: bool  # whether these replace all earlier entries
+    settings: dict[str, Any]
     stamp: int
     totals: dict[str, Any]
     types: dict[str, str]
@@ -147,7 +148,7 @@ class Learn(beam.DoFn):
         entries, whole = shard.take(block, self._recipe, out, _GROWTH_ON_DISK)
         CACHE.put(stamp := new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
         figures = dict(out.totals), out.types, len(shard.logs), shard.clock, shard.due
-        return self._emit(out, Commit(entries, whole, stamp, *figures))
+        return self._emit(out, Commit(entries, whole, self._recipe.settings, stamp, *figures))
 
     def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
         head, block, out = (

@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from bayes_stream.formats import avro, storage
 from bayes_stream.formats.checkpoints import logfile, manifest
@@ -15,6 +16,19 @@ from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
 from bayes_stream.formats.state import StateError
 
 OUTPUTS = "predictions", "reports", "rejected"
+
+
+def write_log(
+    checkpoint: Path, entries: Iterable[Entry], whole: bool, settings: Any
+) -> dict[str, Any]:
+    """Store entries, which replace the log if `whole`. Returns the manifest's fields for that."""
+    last, parts = manifest.read(str(checkpoint)) or Manifest(), logfile.blocks_of(entries)
+    if last.log and not whole:
+        storage.append(checkpoint / last.log, *parts)
+        return {"log": last.log, "log_size": last.log_size + sum(map(len, parts))}
+    name, parts = f"log-{last.commit + 1:09}.avro", [logfile.header(settings), *parts]
+    storage.write(str(checkpoint / name), *parts)
+    return {"log": name, "log_size": sum(map(len, parts))}
 
 
 class Folder:
@@ -74,20 +88,11 @@ class Folder:
                 stale.unlink()
         shutil.rmtree(self.staging, ignore_errors=True)
 
-    def commit(self, new: Manifest, entries: Iterable[Entry], whole: bool) -> None:
-        """Commit the staged output and these entries, which replace the log if `whole`."""
+    def commit(self, new: Manifest) -> None:
+        """Commit the staged output, and the log as far as `new` says."""
         new.commit = self.manifest.commit + 1
-        new.to_publish = {
-            a: b for name in OUTPUTS for a, b in self._stage(name, new.commit)
-        } | new.to_publish
-        parts = logfile.blocks_of(entries)
-        if whole or not self.manifest.log:
-            parts.insert(0, logfile.header(new.settings))
-            new.log, new.log_size = f"log-{new.commit:09}.avro", sum(map(len, parts))
-            storage.write(str(self.checkpoint / new.log), *parts)
-        else:
-            new.log, new.log_size = self.manifest.log, self.manifest.log_size + sum(map(len, parts))
-            storage.append(self.checkpoint / new.log, *parts)
+        staged = {a: b for name in OUTPUTS for a, b in self._stage(name, new.commit)}
+        new.to_publish = staged | new.to_publish
         manifest.write(str(self.checkpoint), new)
         self.manifest = new
         self._publish()

@@ -12,6 +12,7 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Commit
 from bayes_stream.beam.transform import PredictAndLearn
+from bayes_stream.job.local.folder import Folder, write_log
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.shards.shard import Block, encode_block
@@ -21,32 +22,36 @@ def _read_block(_: Any, path: Path) -> tuple[int, bytes]:
     return 0, path.read_bytes()
 
 
-def _write_commit(commit: Commit, path: Path) -> None:
-    path.write_bytes(msgspec.msgpack.encode(commit))
+def _store(commit: Commit, checkpoint: Path, path: Path) -> None:
+    log = write_log(checkpoint, commit.entries, commit.whole, commit.settings)
+    path.write_bytes(msgspec.msgpack.encode((msgspec.structs.replace(commit, entries=[]), log)))
 
 
 class SliceGraph:
-    """Learns a block and writes its output to `folder`. It is built once, as building takes as
+    """Learns a block and stages its output in `folder`. It is built once, as building takes as
     long as running a small slice."""
 
-    def __init__(self, transform: PredictAndLearn, folder: Path, publish: Topic | None) -> None:
-        self._block, self._commit = folder / "block", folder / "commit"
+    def __init__(self, transform: PredictAndLearn, folder: Folder, publish: Topic | None) -> None:
+        self._block, self._commit = folder.staging / "block", folder.staging / "commit"
         self._options = PipelineOptions([], save_main_session=False)
         pipeline = beam.Pipeline(FnApiRunner(), self._options)
         blocks = pipeline | beam.Impulse() | beam.Map(_read_block, self._block)
         result: Any = {"blocks": blocks} | transform
-        write_results(result, str(folder), publish)
-        _ = result.checkpoints | beam.Map(_write_commit, self._commit)
+        write_results(result, str(folder.staging), publish)
+        _ = result.checkpoints | beam.Map(_store, folder.checkpoint, self._commit)
         self._graph = pipeline.to_runner_api(
             default_environment=EmbeddedPythonEnvironment.default()
         )
 
-    def run(self, block: Block) -> Commit:
+    def run(self, block: Block) -> tuple[Commit, dict[str, Any]]:
+        """What the block did, and the log that now holds that."""
         self._block.parent.mkdir(exist_ok=True)
         self._block.write_bytes(encode_block(block))
         try:
             FnApiRunner().run_via_runner_api(copy.deepcopy(self._graph), self._options)
-            return msgspec.msgpack.decode(self._commit.read_bytes(), type=Commit)
+            return msgspec.msgpack.decode(
+                self._commit.read_bytes(), type=tuple[Commit, dict[str, Any]]
+            )
         except RuntimeError as error:  # Beam's wrapping would hide a plain cause, like a full disk
             if isinstance(cause := error.__cause__ or error.__context__, OSError | ValueError):
                 raise cause from None

@@ -13,12 +13,13 @@ import msgspec
 
 from bayes_stream.features.bag import tokenize
 from bayes_stream.formats import avro, schemas, storage
+from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.local.ahead import Helper
-from bayes_stream.job.local.folder import Folder
+from bayes_stream.job.local.folder import Folder, write_log
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.plan import make_plan, offsets_learnt
 from bayes_stream.job.sources import Options
@@ -93,8 +94,7 @@ class LocalJob:
         shard = Shard(entries_in(Saved(str(self._folder.checkpoint))) if self._resuming else ())
         if self._base.format < VERSION:
             shard = Shard(map(self._recipe.up_to_date, shard.entries()))
-            self._folder.commit(self._manifest(format=VERSION), shard.entries(), whole=True)
-            self._base = self._folder.manifest
+            self._save(shard.entries(), format=VERSION)
         self._clock, self._due = shard.clock, shard.due
         self.progress = Progress(all_time=self._base.totals, keys=len(shard.logs))
         self._keys_at_start = set(shard.logs)
@@ -156,10 +156,13 @@ class LocalJob:
             trained=self._inherits,
         )
 
-    def _manifest(self, **changes: Any) -> Manifest:
-        stored = self._plan.to_store()
-        fixed = {"settings": self._recipe.settings, "job": stored, "to_publish": {}}
-        return msgspec.structs.replace(self._base, **fixed | changes)
+    def _save(self, whole: list[Entry] | None = None, **changes: Any) -> None:
+        """Commit what is staged, with changes to the manifest, and perhaps a `whole` new log."""
+        fixed = {"settings": self._recipe.settings, "job": self._plan.to_store(), "to_publish": {}}
+        if whole is not None:
+            fixed |= write_log(self._folder.checkpoint, whole, True, self._recipe.settings)
+        self._folder.commit(msgspec.structs.replace(self._base, **fixed | changes))
+        self._base = self._folder.manifest
 
     def _begin(self) -> None:
         """Commit the state that the job starts from."""
@@ -169,44 +172,41 @@ class LocalJob:
             reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
             staged = self._folder.staging / "reports/inherited.avro"
             storage.write(str(staged), container.header, container.encode(reports))
-        self._folder.commit(self._manifest(stamp=new_stamp()), entries, whole=True)
-        self._base = self._folder.manifest
+        self._save(entries, stamp=new_stamp())
 
-    def _learn(self, block: Block) -> "Commit":
+    def _learn(self, block: Block) -> tuple["Commit", dict[str, Any]]:
         if not self._base.log:
             self._begin()
         elif self._base.settings != self._recipe.settings:  # an adjustable one has changed
             CACHE.clear()
-            self._folder.commit(self._manifest(), [], whole=False)
-            self._base = self._folder.manifest
+            self._save()
         if not self._graph:
             from bayes_stream.job.local.graph import SliceGraph
 
             transform = self._plan.transform(str(self._folder.checkpoint), shards=1)
-            self._graph = SliceGraph(transform, self._folder.staging, self._publish)
+            self._graph = SliceGraph(transform, self._folder, self._publish)
         block.stamp = self._base.stamp
         return self._graph.run(block)
 
     def _commit(self, piece: Slice, block: Block) -> None:
-        change = self._learn(block)
+        change, log = self._learn(block)
         totals = Counter(self._base.totals)
         totals.update(
             change.totals | {"accepted": max(piece.records - change.totals.get("rejected", 0), 0)}
         )
-        new = self._manifest(stamp=change.stamp, positions=piece.positions, totals=dict(totals))
-        self._folder.commit(new, change.entries, change.whole)
-        self._base, self._clock, self._due = new, change.clock, change.due
+        self._save(stamp=change.stamp, positions=piece.positions, totals=dict(totals), **log)
+        self._clock, self._due = change.clock, change.due
         progress = self.progress
         progress.types |= change.types
         progress.read += piece.records
         progress.totals.update(change.totals)
-        progress.all_time, progress.share, progress.keys = new.totals, piece.share, change.keys
+        progress.all_time, progress.share, progress.keys = totals, piece.share, change.keys
 
     def _note_positions(self, piece: Slice) -> None:
         """So that the next run need not read a finished file again to know it."""
         now, stored = map(msgspec.json.encode, (piece.positions, self._base.positions))
         if self._base.log and now != stored:
-            self._folder.commit(self._manifest(positions=piece.positions), [], whole=False)
+            self._save(positions=piece.positions)
 
     def drop(self, key: str, label: str | None = None) -> None:
         """Remove a key, with its rows in the output; or else retire one of its classes."""
@@ -216,9 +216,8 @@ class LocalJob:
             )
         parser = Parser(Layout(), self._recipe.model)
         parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
-        change = self._learn(Block(parser.take()))
+        change, log = self._learn(Block(parser.take()))
         if change.totals.get("rejected"):
             raise StateError(f"key {key!r} has no class {label!r} that can be retired")
         renames = self._folder.staged_without(key) if label is None else {}
-        new = self._manifest(stamp=change.stamp, to_publish=renames)
-        self._folder.commit(new, change.entries, change.whole)
+        self._save(stamp=change.stamp, to_publish=renames, **log)
