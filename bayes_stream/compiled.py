@@ -7,7 +7,9 @@ turn Numba's reference counting off.
 import functools
 import hashlib
 import logging
+import os
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -63,8 +65,29 @@ class _KeyedFiles:
         return code[0] if owner == key else None
 
 
+class _AnyFolder(caching.InTreeCacheLocator):
+    """The last resort: beside the source, whether or not that can be written to."""
+
+    def ensure_cache_path(self) -> None:
+        pass
+
+
+class _GivenFolder(caching.UserProvidedCacheLocator):
+    """NUMBA_CACHE_DIR, even if it is another user's, as in an image with the kernels built in."""
+
+    def ensure_cache_path(self) -> None:
+        if not os.access(self.get_cache_path(), os.R_OK | os.X_OK):
+            super().ensure_cache_path()
+
+
+class _Storage(caching.CompileResultCacheImpl):
+    _locator_classes = (_GivenFolder, *caching.CacheImpl._locator_classes, _AnyFolder)
+
+
 class _Cache(caching.FunctionCache):
     """Numba's own cache misses a change to a function that a kernel calls in another file."""
+
+    _impl_class = _Storage
 
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
@@ -76,11 +99,15 @@ class _Cache(caching.FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         # Numba would first load its whole compiler, which takes 0.3 s.
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        with suppress(OSError):
             if loaded := self._load_overload(signature, context):
                 return loaded
         _announce_compiling()
         return None
+
+    def save_overload(self, signature: Any, code: Any) -> None:
+        with suppress(OSError):  # with nowhere to write, it is compiled each time
+            super().save_overload(signature, code)
 
 
 def kernel(function: _Function) -> _Function:

@@ -14,6 +14,7 @@ from msgspec import msgpack, structs
 from bayes_stream.features.bag import words_in
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.reading.records import exact_form
 
 Plain = dict[str, Any]
 FieldsRead = Collection[str] | None
@@ -37,6 +38,16 @@ def entry(old: Entry, fields: FieldsRead) -> Entry:
         snapshot, records = _snapshot_1(state.load(data), fields)
         data = state.dump(snapshot)
     return structs.replace(old, data=data, records=records, version=state.VERSION)
+
+
+def keys(entries: list[Entry]) -> list[Entry]:
+    """Of a whole job. A key of format 1 takes the form that its records will now have, unless
+    another already has that."""
+    taken, new = {entry.key for entry in entries}, dict[str, str]()
+    for key in dict.fromkeys(entry.key for entry in entries if entry.version < 2):
+        if (form := exact_form(key)) not in taken:
+            taken.add(new.setdefault(key, form))
+    return [structs.replace(e, key=new[e.key]) if e.key in new else e for e in entries]
 
 
 def block(data: bytes) -> bytes:
@@ -112,7 +123,7 @@ def _model_1(learnt: Plain) -> Plain:
         return learnt
     fields = [{"name": name, "kind": kind} for name, kind in learnt["fields"]]
     evidence = _evidence_1(learnt["evidence"], fields)
-    new = learnt | {"tokeniser": 1, "fields": fields, "evidence": evidence}
+    new = learnt | {"tokeniser": 2, "fields": fields, "evidence": evidence}
     if learnt.get("trial"):
         rival, log_odds, labels_left = learnt["trial"]
         rival = _evidence_1(rival, fields)
@@ -123,7 +134,7 @@ def _model_1(learnt: Plain) -> Plain:
 
 def _evidence_1(evidence: Plain, fields: list[Plain]) -> Plain:
     tally = dict(zip(("labels", "evicted", "next_selection", "scale"), evidence["table"]["tally"]))
-    new = evidence | {"table": evidence["table"] | {"tally": tally}}
+    new: Plain = evidence | {"table": _respelt_1(evidence["table"]) | {"tally": tally}}
     if not (tuning := new.pop("tuning", None)):
         return new
     habits, trends, blend = tuning["habits"], tuning["trends"], tuning["blend"]
@@ -144,6 +155,36 @@ def _evidence_1(evidence: Plain, fields: list[Plain]) -> Plain:
         "confidence": {"calibration": tuning["calibration"], "tally": {"sure": sure}},
         "mix": {"labels": labels, "sampled": 0 * labels, "last_labels": habits[1], "tally": {}},
         "sample": None,
+    }
+
+
+def _respelt_1(table: Plain) -> Plain:
+    """Without the dot that İ left on i. Words that are then the same are merged."""
+    text, words, cells = table["spellings"].tobytes(), table["words"], table["cells"]
+    if (dotted := "i\u0307".encode()) not in text:
+        return table
+    ends, rows = np.cumsum(words["length"], dtype=int).tolist(), dict[tuple[int, bytes], int]()
+    spelt = (text[start:end].replace(dotted, b"i") for start, end in zip([0, *ends], ends))
+    new = np.array(
+        [rows.setdefault(word, len(rows)) for word in zip(words["field"].tolist(), spelt)]
+    )
+    merged = {name: column[np.unique(new, return_index=True)[1]] for name, column in words.items()}
+    for name in "total", "surprise", "used", "pinned":
+        merged[name] = np.bincount(new, words[name]).astype(words[name].dtype)
+    pairs, cell = np.unique(
+        new.repeat(words["classes"]) << 16 | cells["labels"], return_inverse=True
+    )
+    sums = {n: np.bincount(cell, cells[n]).astype(cells[n].dtype) for n in ("counts", "extras")}
+    merged["classes"] = np.bincount(pairs >> 16, minlength=len(rows)).astype("u2")
+    merged["length"] = np.array([len(word) for _, word in rows], "u1")
+    in_use = merged["used"] & ((merged["total"] > 0) | merged["pinned"])
+    return table | {
+        "words": merged,
+        "cells": sums | {"labels": (pairs & 0xFFFF).astype("u2")},
+        "spellings": np.frombuffer(b"".join(word for _, word in rows), np.uint8),
+        "sizes": np.bincount(merged["field"], in_use, len(table["sizes"])).astype(
+            table["sizes"].dtype
+        ),
     }
 
 
@@ -173,6 +214,7 @@ def _standing_1(old: Plain, rival: Plain, log_odds: float, labels: int) -> Plain
 
 
 _EVENT, _REJECTION, _RELEASE, _RETIREMENT, _DROP = range(5)
+_EDITS = True  # other content under a known id was always an edit
 
 
 def _batches_1(data: bytes, fields: FieldsRead) -> list[list[Any]]:
@@ -184,7 +226,8 @@ def _batches_1(data: bytes, fields: FieldsRead) -> list[list[Any]]:
 def _event_1(old: list[Any], fields: FieldsRead) -> list[Any]:
     x, label, id, time, place, weight, kind = old + [None, None, None, None, 0, 1.0, 0][len(old) :]
     if kind == _EVENT:
-        return [kind, _pruned(x, fields), label, id, time, place, weight]
+        id = id and (exact_form(id) or id)
+        return [kind, _pruned(x, fields), label, id, time, place, weight, None, None, None, _EDITS]
     if kind == _REJECTION:
         return [kind, label, x[1], x[0], place]
     return [kind, *{_RELEASE: [time or 0], _RETIREMENT: [label], _DROP: []}[kind]]

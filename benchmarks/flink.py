@@ -8,13 +8,13 @@ from contextlib import closing
 
 import numpy as np
 
-from bayes_stream.monitoring.reports import Feed
+from bayes_stream.formats.feed import Feed
 from benchmarks.data import with_keys
 from tests import jobs
 
 
 def _counter(out):
-    feed, counts = Feed(str(out)), {}
+    feed, counts = Feed(f"{out}/reports"), {}
 
     def count():
         counts.update((report["key"], report["records"]) for report in feed.news())

@@ -18,6 +18,7 @@ def parser() -> argparse.ArgumentParser:
         parameters.add_argument(f"--{name}", required=True)
     for name in "label_input", "job_file", "model", "start_from", "publish":
         parameters.add_argument(f"--{name}")
+    parameters.add_argument("--updating", choices=["true", "false"])
     for role in ROLES:  # Beam has a --label of its own
         parameters.add_argument(f"--{role}_field")
     return parameters
@@ -32,7 +33,8 @@ def main(arguments: list[str] | None = None) -> object:
     fields = {role: getattr(asked, f"{role}_field") for role in ROLES}
     given = merged(job, {"model": {"kind": asked.model}, "fields": fields})
     inputs = [name for name in (asked.input, asked.label_input) if name]
-    return submit(inputs, asked.out, given, asked.start_from, asked.publish, beam_options)
+    start, updating = asked.start_from, asked.updating == "true"
+    return submit(inputs, asked.out, given, start, asked.publish, beam_options, updating)
 
 
 if __name__ == "__main__":

@@ -36,8 +36,9 @@ def append(path, text):
 def run(out, *inputs, start_from=None, reader=None, **settings):
     """As a new process would: nothing is left in the cache."""
     CACHE.clear()
-    with closing(LocalJob(str(out), settings, start_from and str(start_from))) as job:
-        return job.run(list(map(str, inputs)), reader=reader)
+    names = list(map(str, inputs))
+    with closing(LocalJob(str(out), settings, start_from and str(start_from), None, names)) as job:
+        return job.run(names, reader=reader)
 
 
 def rows(folder):

@@ -19,3 +19,23 @@ def test_machine_code_filed_under_another_signature_is_not_run(tmp_path, monkeyp
     first, second = tmp_path.rglob("*.nbc")
     first.write_bytes(second.read_bytes())
     subprocess.run([sys.executable, "-c", PROGRAM], check=True)
+
+
+def test_kernels_serve_a_user_who_can_write_nowhere(tmp_path, monkeypatch):
+    """Root can write anywhere, so the program is made to refuse itself."""
+    refusing = """
+import logging, os, sys
+logging.basicConfig(level="INFO")
+
+def refuse(event, arguments):
+    if event == "os.mkdir" or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR)):
+        raise PermissionError("read-only")
+
+sys.addaudithook(refuse)
+"""
+    monkeypatch.setenv("NUMBA_CACHE_DIR", str(tmp_path))
+    command, said = [sys.executable, "-B", "-c", refusing + PROGRAM], []
+    for _ in range(2):
+        said.append(subprocess.run(command, check=True, capture_output=True, text=True).stderr)
+        subprocess.run([sys.executable, "-c", PROGRAM], check=True)
+    assert "Compiling" not in said[1]

@@ -16,16 +16,16 @@ from apache_beam.metrics import Metrics
 from apache_beam.pvalue import TaggedOutput
 from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
-from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
+from bayes_stream.beam.gathering import WINDOW_END
 from bayes_stream.beam.rows import Row
 from bayes_stream.beam.shard_state import ALLOWANCE, Backlog, ShardState, Stamp
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, shard_files
+from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, furthest, shard_files
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import FOREVER, micros
-from bayes_stream.learner.output import Output
+from bayes_stream.learner.output import Cause, Output, causes_of
 from bayes_stream.learner.shards import origins
 from bayes_stream.learner.shards.cache import CACHE, new_stamp
 from bayes_stream.learner.shards.shard import (
@@ -41,7 +41,6 @@ from bayes_stream.learner.shards.shard import (
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
 _ROWS_AT_ONCE = 5000  # predictions in an element, roughly
-_WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
 # How far superseded entries may swell storage. Rewriting holds up a commit, and disk is cheap.
 _GROWTH_IN_STATE, _GROWTH_ON_DISK = 2, 4
@@ -64,7 +63,7 @@ class Commit(msgspec.Struct):
     stamp: int
     totals: dict[str, Any]
     types: dict[str, str]
-    keys: int
+    causes: dict[str, Cause]
     clock: int
     due: int | None
 
@@ -96,7 +95,12 @@ class Durability:
     launch: int = 0
     keyed: bool = False
     commits: bool = False
-    passing: bool = False  # whether nothing will read the state after this launch
+    bounded: bool = False
+
+    @property
+    def passing(self) -> bool:
+        """Whether nothing will read the state after this launch."""
+        return self.bounded and not self.checkpoint
 
 
 class Learn(beam.DoFn):
@@ -138,7 +142,7 @@ class Learn(beam.DoFn):
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
         # Runners drop state when the global window ends, and Flink's `stop` ends it.
-        ending = now.micros >= _WINDOW_END
+        ending = now.micros >= WINDOW_END
         until = FOREVER if ending else now.micros + 1000 - micros(self._recipe.policy.wait)
         block = encode_block(Block({}, until, ending=ending))
         return self._apply(number, block, stamp, (log, spare), timer)
@@ -147,7 +151,7 @@ class Learn(beam.DoFn):
         shard, out = CACHE.take(block.stamp) or Shard(self._origin(number)), self._blank.fresh()
         entries, whole = shard.take(block, self._recipe, out, _GROWTH_ON_DISK)
         CACHE.put(stamp := new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
-        figures = dict(out.totals), out.types, len(shard.logs), shard.clock, shard.due
+        figures = dict(out.totals), out.types, causes_of(out.rejected), shard.clock, shard.due
         return self._emit(out, Commit(entries, whole, self._recipe.settings, stamp, *figures))
 
     def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
@@ -157,6 +161,7 @@ class Learn(beam.DoFn):
             self._blank.fresh(),
         )
         head.digest, ending = block.digest or head.digest, block.ending
+        head.reached = furthest(head.reached, block.reached)
         if self._where.passing:
             block.snapshot_at, block.ending = SNAPSHOT_IN_BACKLOG, False
         cached = self._state.is_current(head) and CACHE.take(head.stamp)
@@ -168,9 +173,11 @@ class Learn(beam.DoFn):
         )
         self._written[number] += written
         Metrics.counter(NAMESPACE, "state_bytes_written").inc(written)
+        fired = block.release is not None
+        saved = self._checkpoint(number, shard, head, ending, fired)
         if not ending:
-            self._arm(timer, head, shard.due, fired=block.release is not None)
-        head.stamp, saved = new_stamp(), self._checkpoint(number, shard, head, ending)
+            self._arm(timer, head, shard.due, fired, unsaved=not saved)
+        head.stamp = new_stamp()
         stamp.write(msgspec.msgpack.encode(head))
         CACHE.put(head.stamp, (shard, backlog), shard.nbytes, self._recipe.cache_bytes)
         return self._emit(out, saved)
@@ -179,6 +186,8 @@ class Learn(beam.DoFn):
         if not head.pieces:
             head.launch = self._launch_with(head.digest, number)
             head.origin = head.launch or self._where.launch
+            if self._where.checkpoint and not self._where.bounded:
+                head.checkpointed = 0  # so that the folder shows that the shard is no longer final
         changes = self._state.read(head, bags)
         entries = [] if head.origin is None else self._origin(number, head.origin)
         entries += (entry for change in changes for entry in change.entries)
@@ -210,16 +219,25 @@ class Learn(beam.DoFn):
             return origins.carried_over(saved, recipe, where.keyed, number, self._shards)
         return []
 
-    def _checkpoint(self, number: int, shard: Shard, head: Stamp, final: bool) -> Checkpoint | None:
-        if not final and time.time() - head.checkpointed < self._where.every:
+    def _checkpoint(
+        self, number: int, shard: Shard, head: Stamp, final: bool, fired: bool
+    ) -> Checkpoint | None:
+        is_due = time.time() - head.checkpointed >= self._where.every
+        if not (final or is_due or (fired and head.timer == self._next_checkpoint(head))):
             return None
         head.checkpointed, launch = time.time(), head.launch or self._where.launch
         file = ShardFile(launch, final, number, self._shards, head.digest * final)
-        return Checkpoint(file, self._recipe.settings, shard.entries())
+        return Checkpoint(file, self._recipe.settings | {"reached": head.reached}, shard.entries())
 
-    def _arm(self, timer: Any, head: Stamp, due: int | None, fired: bool) -> None:
-        """One timer serves both ends, as Beam's timer tags are not portable."""
-        wanted = _WINDOW_END
+    def _next_checkpoint(self, head: Stamp) -> int:
+        """For a shard that falls quiet. A live stream's watermark follows the clock."""
+        if self._where.bounded or not self._where.checkpoint:
+            return WINDOW_END
+        return micros(round(head.checkpointed + self._where.every))
+
+    def _arm(self, timer: Any, head: Stamp, due: int | None, fired: bool, unsaved: bool) -> None:
+        """One timer serves all ends, as Beam's timer tags are not portable."""
+        wanted = min(self._next_checkpoint(head), WINDOW_END) if unsaved else WINDOW_END
         if due is not None and due > -FOREVER:
             wanted = min(due + micros(self._recipe.policy.wait), wanted)
         if fired or wanted != head.timer:  # each `set` is a message to the runner

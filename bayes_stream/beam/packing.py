@@ -2,14 +2,16 @@
 
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import apache_beam as beam
 import msgspec
+from apache_beam.metrics import Metrics
 from apache_beam.transforms.window import GlobalWindows, WindowFn
 from apache_beam.utils.timestamp import MAX_TIMESTAMP, MIN_TIMESTAMP, Timestamp
 
+from bayes_stream.beam.learning import NAMESPACE
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.learner.events import Event, decode_batches, encode_batches, size_of
 from bayes_stream.learner.intake.layout import Layout
@@ -27,22 +29,26 @@ class Pack(beam.DoFn):
 
     def __init__(self, layout: Layout, recipe: Recipe, shards: int, content: Content = None):
         self._parser, self._shards = Parser(layout, recipe.model.fresh(), content), shards
-        policy = recipe.policy
-        self._needs_times = (policy.wait, policy.max_age, policy.expire_after) != (None,) * 3
+        self._needs_times = recipe.policy.needs_times
 
     def start_bundle(self) -> None:
         self._parser.take()  # whatever a failed bundle left
         self._size, self._earliest = 0, _LATEST
         self._records: list[Any] = []
         self._timestamps: list[int] = []
+        self._reached: dict[str, int] = {}
 
     def process(self, element: Any, windowed: Any = beam.DoFn.WindowedValueParam) -> Any:
+        micros = windowed.timestamp_micros
         if type(element) is Chunk:
             self._parse_records()
-            self._parse(element, [windowed.timestamp_micros] * len(element.records))
+            self._parse(element, element.timestamps or [micros] * len(element.records))
+            self._reached |= element.reached
+            for what, count in element.passed.items():
+                Metrics.counter(NAMESPACE, f"passed over: {what}").inc(count)
         else:
             self._records.append(element)
-            self._timestamps.append(windowed.timestamp_micros)
+            self._timestamps.append(micros)
             if len(self._records) >= _RECORDS_AT_ONCE:
                 self._parse_records()
         return self.finish_bundle() if self._size >= _BLOCK_BYTES else None
@@ -52,7 +58,7 @@ class Pack(beam.DoFn):
             self._parse(Chunk.of(self._records), self._timestamps)
             self._records, self._timestamps = [], []
 
-    def _parse(self, chunk: Chunk, timestamps: list[int]) -> None:
+    def _parse(self, chunk: Chunk, timestamps: Sequence[int]) -> None:
         self._earliest = min([self._earliest, *timestamps])
         for event, micros in zip(self._parser.add(chunk), timestamps):
             if type(event) is not Event:
@@ -69,7 +75,10 @@ class Pack(beam.DoFn):
         by_shard: dict[int, dict[str, bytes]] = defaultdict(dict)
         for key, batches in self._parser.take().items():
             by_shard[shard_of(key, self._shards)][key] = batches
-        blocks = [(shard, encode_block(Block(batches))) for shard, batches in by_shard.items()]
+        blocks = [
+            (shard, encode_block(Block(batches, reached=self._reached)))
+            for shard, batches in by_shard.items()
+        ]
         earliest, self._size, self._earliest = Timestamp(micros=self._earliest), 0, _LATEST
         return (GlobalWindows.windowed_value(block, earliest) for block in blocks)
 

@@ -28,6 +28,7 @@ class Stamp(msgspec.Struct):
     checkpointed: float = msgspec.field(default_factory=time.time)
     digest: int = 0  # of the shard's input, if that is bounded
     launch: int = 0  # that had the same input, if this one repeats it
+    reached: dict[str, int] = {}  # as in its blocks
     bag: int = 0  # which of the two counts
     origin: int | None = None  # the launch whose starting state the bag adds to, if it lacks that
 

@@ -1,8 +1,7 @@
 """Avro sinks. Beam's own loses records on unbounded input, and its file writer overwrites them."""
 
-import secrets
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
@@ -10,7 +9,9 @@ import apache_beam as beam
 import numpy as np
 from apache_beam.runners.direct.direct_runner import BundleBasedDirectRunner, SwitchingDirectRunner
 from apache_beam.runners.portability.fn_api_runner import FnApiRunner
+from apache_beam.transforms.window import GlobalWindows
 
+from bayes_stream.beam.gathering import LARGE_FILE, Gather, piece
 from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.beam.rows import Run
 from bayes_stream.formats import avro, kept, schemas, storage
@@ -21,6 +22,7 @@ from bayes_stream.formats.storage import Part
 
 _ROWS_AT_ONCE = 5000
 _LARGEST_FILE = 64 << 20
+_PATIENCE, _PATIENCE_OF_REPORTS = 60.0, 10.0  # seconds that rows wait to go to an object store
 
 
 def runs_locally(pipeline: Any) -> bool:
@@ -40,7 +42,8 @@ def runs_on_flink(pipeline: Any) -> bool:
 class _Write(beam.DoFn):
     """A bundle's rows are in a file before it finishes, so none is lost when a worker dies.
 
-    A file is replaced, whole, by a longer one until it is full or its columns change.
+    A file is replaced, whole, by a longer one until it is full or its columns change. For an
+    object store, a few rows are instead passed on to be gathered.
     """
 
     def __init__(self, folder: str, schema: schemas.Schema | None, attempts: bool = False) -> None:
@@ -54,6 +57,7 @@ class _Write(beam.DoFn):
     def start_bundle(self) -> None:
         self._rows: list[dict[str, Any]] = []
         self._blocks: list[Part] = []
+        self._pieces: list[tuple[int, bytes]] = []
 
     def process(self, element: Any) -> None:
         self._rows.append(element if isinstance(element, dict) else kept.plain(element))
@@ -98,19 +102,20 @@ class _Write(beam.DoFn):
         blocks, self._blocks = self._blocks, []
         if not blocks:
             return
+        if storage.is_remote(self._folder) and sum(map(len, blocks)) < LARGE_FILE:
+            self._pieces.append(piece(self._container.header, b"".join(blocks)))
+            return
         parts, extends = avro.appended(self._written, self._container.header, *blocks)
         if not extends:
-            name = f"part-{time.time_ns() // 1000}-{secrets.token_hex(4)}.avro"
-            self._path = storage.join(self._folder, name)
+            self._path = storage.join(self._folder, avro.new_name())
         storage.write(self._path, *parts)
-        # Object stores limit how often one name may be written.
-        full = sum(map(len, parts)) >= avro.FULL_FILE or storage.is_remote(self._folder)
-        self._written = b"" if full else b"".join(parts)
+        self._written = b"" if sum(map(len, parts)) >= avro.FULL_FILE else b"".join(parts)
 
-    def finish_bundle(self) -> None:
+    def finish_bundle(self) -> Iterable[Any]:
         if self._rows:
             self._encode_rows()
         self._flush()
+        return list(map(GlobalWindows.windowed_value, self._pieces))
 
 
 class _WritePredictions(_Write):
@@ -134,6 +139,15 @@ class _WriteRows(beam.PTransform):
         super().__init__()
         self._folder = str(folder)
 
+    def _write(self, rows: Any, write: _Write, of_reports: bool = False) -> Any:
+        if not storage.is_remote(self._folder):
+            return rows | "Write" >> beam.ParDo(write)
+        if not rows.windowing.is_default():
+            rows |= beam.WindowInto(GlobalWindows())
+        pieces = rows | "Write" >> beam.ParDo(write).with_output_types(tuple[int, bytes])
+        seconds = _PATIENCE_OF_REPORTS if of_reports else _PATIENCE
+        return pieces | Gather(self._folder, seconds, of_reports)
+
     def display_data(self) -> dict[str, Any]:
         return {"folder": self._folder}
 
@@ -149,19 +163,19 @@ class WritePredictions(_WriteRows):
     def expand(self, predictions: Any) -> Any:
         attempts = not runs_locally(predictions.pipeline)
         kind = _WritePredictions if takes_batches(predictions.pipeline) else _Write
-        return predictions | "Write" >> beam.ParDo(kind(self._folder, None, attempts))
+        return self._write(predictions, kind(self._folder, None, attempts))
 
 
 class WriteReports(_WriteRows):
     """Write reports to a folder, from which `bayes-stream exporter` serves them."""
 
     def expand(self, reports: Any) -> Any:
-        return reports | "Write" >> beam.ParDo(_Write(self._folder, schemas.REPORT))
+        return self._write(reports, _Write(self._folder, schemas.REPORT), of_reports=True)
 
 
 class WriteRejected(_WriteRows):
     def expand(self, rejected: Any) -> Any:
-        return rejected | "Write" >> beam.ParDo(_Write(self._folder, schemas.REJECTED))
+        return self._write(rejected, _Write(self._folder, schemas.REJECTED))
 
 
 def write_checkpoint(shard: Checkpoint, folder: str) -> None:

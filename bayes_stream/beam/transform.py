@@ -60,6 +60,9 @@ class PredictAndLearn(beam.PTransform):
         features: the fields to learn from; by default the text, or else all others.
         types: "text", "category" or "number" by field, if its values do not show it.
         keep: fields to copy to predictions. Like any field here, one may be a dotted path.
+        ordinary: parts, such as "key", that no field plays, even if one has that name.
+        no_label: the labels that mean that there is none; by default "N/A", "NULL" and the like.
+        edits: whether other content under a known id replaces that record, or is another.
         top: how many classes a prediction lists; 0 for all.
         policy: order, memory limits and drift sensitivity.
         checkpoint: a folder for portable checkpoints. A later pipeline given the same folder goes
@@ -84,6 +87,9 @@ class PredictAndLearn(beam.PTransform):
         features: Sequence[str] | None = None,
         types: Mapping[str, FieldType] | None = None,
         keep: Sequence[str] = (),
+        ordinary: Sequence[str] = (),
+        no_label: Sequence[str] | None = None,
+        edits: bool = False,
         top: int = TOP,
         policy: Policy | None = None,
         checkpoint: Any = None,
@@ -101,14 +107,16 @@ class PredictAndLearn(beam.PTransform):
             )
         require(top >= 0, "top", top, "0 for all classes, or more")
         require(shards is None or 1 <= shards <= 99_999, "shards", shards, "from 1 to 99,999")
-        require(not isinstance(features, str), "features", features, "a list of fields")
-        require(not isinstance(keep, str), "keep", keep, "a list of fields")
+        lists = {"features": features, "keep": keep, "ordinary": ordinary, "no_label": no_label}
+        for name, given in lists.items():
+            require(not isinstance(given, str), name, given, "a list")
         for kind in (types or {}).values():
             require(kind in get_args(FieldType), "a type", kind, '"text", "category" or "number"')
-        listed = None if features is None else list(features)
-        self._layout = Layout(
-            text, label, key, id, time, weight, listed, dict(types or {}), list(keep)
-        )
+        listed: Any = {
+            name: None if given is None else list(given) for name, given in lists.items()
+        }
+        parts = text, label, key, id, time, weight
+        self._layout = Layout(*parts, types=dict(types or {}), edits=edits, **listed)
         self._recipe = Recipe(
             with_types(model, self._layout.types.items()), policy or Policy(), cache_bytes
         )
@@ -127,8 +135,8 @@ class PredictAndLearn(beam.PTransform):
         if not commits:
             self._check_durability(pipeline, bounded)
         launch, keyed = 0 if commits else time.time_ns() // 1000, self._layout.key is not None
-        folders, passing = (self._checkpoint, self._start_from), bounded and not self._checkpoint
-        where = Durability(*folders, self._every, launch, keyed, commits, passing)
+        folders = self._checkpoint, self._start_from
+        where = Durability(*folders, self._every, launch, keyed, commits, bounded)
         step = Learn(self._recipe, shards, Output(self._top, self._layout.kept_columns), where)
         learn = beam.ParDo(step).with_input_types(_BLOCK).with_output_types(Any)
         blocks = first if commits else self._blocks(named, shards, bounded)

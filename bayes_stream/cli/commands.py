@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayes_stream.cli import terminal
+from bayes_stream.cli import summary, terminal
 from bayes_stream.monitoring import SERIES_CLASSES, SERIES_KEYS
 
 if TYPE_CHECKING:
-    from bayes_stream.job.local.loop import Progress
+    from bayes_stream.job.local.progress import Progress
 
 app = typer.Typer(
     help="Online Bayesian learning for Apache Beam.",
@@ -28,6 +28,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+_OF_STORAGE = ("--s3_", "--aws_", "--hdfs_", "--azure_", "--blob_service_")
 _started = time.monotonic()
 _beam_options: list[str] = []
 
@@ -55,9 +56,12 @@ Encoding = Annotated[str | None, _option("Of text files, if not UTF-8.", metavar
 Format = Annotated[
     str | None,
     _option(
-        "jsonl, csv, tsv, avro or parquet, if a name does not say.", "--format", metavar="NAME"
+        "json, csv, tsv, fasttext, xlsx, avro or parquet, if a file does not show it.",
+        "--format",
+        metavar="NAME",
     ),
 ]
+Columns = Annotated[str | None, _option("Of tables that have no header.", metavar="A,B,...")]
 Host = Annotated[str, typer.Option(help="The address to serve metrics on.", metavar="ADDRESS")]
 AllowImports = Annotated[
     bool,
@@ -113,6 +117,10 @@ def run(
     keep: Annotated[
         list[str] | None, _option("A field to copy to predictions; repeatable.", metavar="FIELD")
     ] = None,
+    edits: Annotated[
+        bool | None,
+        _option("Other content under a known id replaces that record.", "--edits/--no-edits"),
+    ] = None,
     top: Top = None,
     start_from: Annotated[
         str | None, _option("A job's folder or a model file.", metavar="DIR")
@@ -131,6 +139,7 @@ def run(
     slice: Annotated[int | None, _option("The most records between commits.", metavar="N")] = None,
     encoding: Encoding = None,
     input_format: Format = None,
+    columns: Columns = None,
     decimal: Annotated[
         str | None, _option("The decimal mark, if ambiguous.", metavar="MARK")
     ] = None,
@@ -145,12 +154,13 @@ def run(
         "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}
         | {"time_series": time_series},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
-        | {"keep": keep}
+        | {"keep": keep, "edits": edits}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},
         "stream": {"wait": wait},
         "input": {
             "encoding": encoding,
             "format": input_format,
+            "columns": _listed(columns),
             "decimal": decimal,
             "day_first": day_first,
         },
@@ -160,7 +170,7 @@ def run(
     }
     if config:  # so that a job file can name functions in modules beside it
         sys.path.append(str(config.absolute().parent))
-    if _names_a_cluster(_beam_options):
+    if _names_a_cluster(_beam_options) or (_beam_options and "://" in out):
         from bayes_stream.job.submit import submit
 
         if metrics_port is not None:
@@ -176,9 +186,14 @@ def run(
         with nullcontext() if follow else helper_for(inputs) as reader:
             from bayes_stream.job.local.loop import LocalJob
 
-            with closing(LocalJob(out, _settings(config, flags), start_from, publish)) as job:
+            given = _settings(config, flags)
+            with closing(LocalJob(out, given, start_from, publish, inputs)) as job:
                 run_job = partial(job.run, inputs, follow, stop, reader=reader)
                 _run_here(run_job, out, follow, metrics, stop)
+
+
+def _listed(names: str | None) -> list[str] | None:
+    return [name.strip() for name in names.split(",")] if names else None
 
 
 def _settings(config: Path | None, flags: dict[str, Any]) -> dict[str, Any]:
@@ -236,17 +251,15 @@ def _run_here(
             tell=lambda p: bar.update(task, completed=p.share, description=f"{p.read:,} records"),
         )
     gc.freeze()  # or Python would search all of it for cycles as it exits
-    terminal.summary(done, time.monotonic() - _started, out)
+    for line in summary.lines(done, time.monotonic() - _started, out):
+        terminal.say(line)
     if stop.is_set():
         terminal.say("Stopped. Run the same command to go on from here.")
-    if done.read and done.totals["rejected"] >= done.read:
-        *_, last = results.rows_at(f"{out}/rejected")
-        raise ValueError(
-            f"every record was rejected; for example {last['place']}: {last['reason']}"
-        )
-    if done.totals["rejected"]:
-        terminal.say(f"See why with: bayes-stream cat {out}/rejected")
-    if done.read and done.has_hypotheses and done.keys <= terminal.MOST_KEYS:
+    if done.causes and (done.totals["rejected"] >= done.read or done.learnt_nothing):
+        cause = max(done.causes.values(), key=lambda cause: cause.count)
+        what = "every record" if done.totals["rejected"] >= done.read else "every labelled record"
+        raise ValueError(f"{what} was rejected; for example {cause.place}: {cause.reason}")
+    if done.read and done.has_hypotheses and len(done.keys) <= terminal.MOST_KEYS:
         for report in results.status(out, keywords=0):
             terminal.details(report)
 
@@ -272,12 +285,13 @@ def predict(
     top: Top = None,
     encoding: Encoding = None,
     input_format: Format = None,
+    columns: Columns = None,
     allow_imports: AllowImports = False,
 ) -> None:
     """Predict from a job's models, as JSON Lines. Nothing is learnt."""
     from bayes_stream.job.predicting import predictions
 
-    reading = {"encoding": encoding, "format": input_format}
+    reading = {"encoding": encoding, "format": input_format, "columns": _listed(columns)}
     rows = predictions(folder, inputs or [], say or [], key, top, explain, reading, allow_imports)
     errors, answered = list[str](), 0
     for chunk in rows:
@@ -347,6 +361,15 @@ def exporter(
 
 
 @app.command()
+def drain(folder: Folder) -> None:
+    """Have a cluster job stop reading Kafka, and leave its models and offsets in its folder."""
+    from bayes_stream.job.draining import drain
+
+    drain(folder)
+    terminal.say("The job has drained. Cancel it; the command that launched it goes on from here.")
+
+
+@app.command()
 def drop(
     folder: Folder,
     key: For = None,
@@ -372,13 +395,29 @@ class _Notices(logging.Handler):
         terminal.say(record.getMessage(), terminal.err)
 
 
+def _without_storage_options(arguments: list[str]) -> tuple[list[str], list[str]]:
+    """Any command takes Beam's options for a file system, wherever they stand."""
+    rest, found = list[str](), list[str]()
+    for before, argument in zip(["", *arguments], arguments):
+        is_value = before.startswith(_OF_STORAGE) and "=" not in before and argument[:2] != "--"
+        (found if argument.startswith(_OF_STORAGE) or is_value else rest).append(argument)
+    return rest, found
+
+
 def main() -> None:
     """Exit status: 0 done, 1 failed, 2 wrong call."""
     arguments = sys.argv[1:]
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    arguments, of_storage = _without_storage_options(arguments)
     if arguments[:1] == ["run"] and "--" in arguments:
         cut = arguments.index("--")
         arguments, _beam_options[:] = arguments[:cut], arguments[cut + 1 :]
+    if _beam_options:
+        _beam_options.extend(of_storage)
+    elif of_storage or any("://" in a and not a.startswith("kafka") for a in arguments):
+        from bayes_stream.formats import storage
+
+        storage.configure(of_storage)
     if arguments[:1] == ["run"] and not _beam_options:
         gc.set_threshold(200_000, 20, 100)  # imports and records make much, and few cycles
     if not _beam_options:  # Beam would log each failure, which we report ourselves

@@ -1,7 +1,7 @@
 """Printing. Users' text is never taken as markup or as control codes."""
 
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from rich.console import Console
@@ -37,14 +37,16 @@ def _figure(value: float | None, form: str) -> str:
     return "-" if value is None or value != value else format(value, form)
 
 
-def _many(count: float, noun: str) -> str:
+def many(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range) -> None:
     table = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(heading, justify="right" if index in numbers else "left", overflow="fold")
+        table.add_column(
+            printable(heading), justify="right" if index in numbers else "left", overflow="fold"
+        )
     for row in rows:
         table.add_row(*map(printable, row))
     out.print(table)
@@ -72,7 +74,8 @@ def overview(reports: Sequence[Mapping[str, Any]]) -> None:
     _table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
     scored = [r for r in reports if r["repeat_accuracy"] is not None]
     right = (sum(r["scored"] * r[f"{b}_accuracy"] for r in scored) for b in ("majority", "repeat"))
-    _warn_if_sorted(sum(r["scored"] for r in scored), *right)
+    for line in sorted_warning(sum(r["scored"] for r in scored), *right):
+        say(line)
     if len(reports) > MOST_KEYS:
         say(f"and {len(reports) - MOST_KEYS:,} more keys; see --for and --json")
 
@@ -82,7 +85,7 @@ def details(report: Mapping[str, Any]) -> None:
     title = f"{report['key']}: " if report["key"] else ""
     if report["learned"] and (posterior := report["posterior"]):
         after = report["decided_after"]
-        status = f"passed the threshold after {_many(after, 'label')}" if after else "leads"
+        status = f"passed the threshold after {many(after, 'label')}" if after else "leads"
         out.print()
         say(f"{title}{report['leading']} {status}")
         ranked = sorted(posterior.items(), key=lambda item: -item[1])[:_MOST_CLASSES]
@@ -109,51 +112,12 @@ def details(report: Mapping[str, Any]) -> None:
         _table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
 
 
-def _warn_if_sorted(scored: float, majority_right: float, repeat_right: float) -> None:
+def sorted_warning(scored: float, majority_right: float, repeat_right: float) -> Iterator[str]:
     """If the last label makes under half the errors of the commonest class, beyond chance."""
     errors, fewer = scored - majority_right, scored - repeat_right
     if errors > 2 * fewer and errors - fewer > 3 * abs(errors + fewer) ** 0.5:
-        say(
+        yield (
             f"The input is sorted, or comes in runs: repeating the last label would score"
             f" {repeat_right / scored:.1%}. So this accuracy is no guide to records that come in"
             " another order. To measure that, `predict` some that were held out."
         )
-
-
-def summary(progress: Any, seconds: float, folder: str) -> None:
-    totals, all_time = progress.totals, progress.all_time
-    if not progress.read:
-        before = all_time.get("records")
-        say(
-            f"Nothing new to read after {_many(before, 'record')}."
-            if before
-            else "No records found."
-        )
-        return
-    rate = progress.read / seconds
-    say(f"Read {_many(progress.read, 'event')} in {seconds:.1f} s ({rate:,.0f} a second)")
-    predicted, learnt = _many(totals["records"], "record"), _many(totals["labels"], "label")
-    say(f"{predicted} predicted, {learnt} learnt, {totals['rejected']:,} rejected")
-    if types := [f"{name} ({kind})" for name, kind in progress.types.items()]:
-        say(f"Features: {', '.join(types[:30])}{', ...' * (len(types) > 30)}")
-    if (scored := totals["scored"]) and "correct" in totals:
-        accuracy = totals["correct"] / scored
-        baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
-        say(f"Accuracy {accuracy:.1%} on {_many(scored, 'label')} ({baseline})")
-        _warn_if_sorted(scored, totals["majority_correct"], totals["repeat_correct"])
-    elif scored:
-        coverage = f"{totals['covered'] / scored:.1%} within the 95% interval"
-        say(f"Mean absolute error {totals['absolute_error'] / scored:.4g}; {coverage}")
-    elif totals["labels"] and "correct" in totals:
-        say("Nothing to score yet: these records were predicted before any label was learnt")
-    for count, what in (
-        (totals["corrections"], "Corrections"),
-        (totals["edits"], "Records replaced by others with the same id"),
-        (totals["duplicates"], "Repeats, not learnt again"),
-        (all_time.get("pending_records"), "Records waiting for a label"),
-        (all_time.get("pending_labels"), "Labels waiting for their record"),
-        (totals["alarms"], "Drift alarms"),
-    ):
-        if count:
-            say(f"{what}: {count:,.0f}")
-    say(f"Output in {folder}: predictions/, reports/, rejected/ and checkpoint/")

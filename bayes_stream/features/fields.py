@@ -19,6 +19,7 @@ TEXT, PAIR, CATEGORY, BIN, NUMBER, COUNT = range(6)
 TYPES = {"text": TEXT, "category": CATEGORY, "number": NUMBER, "count": COUNT}
 TEXT_FIELD = "text"
 MAX_FIELDS = 10_000
+_MOST_PLACES = 3 * MAX_FIELDS  # a field has one for each type that it has had
 MAX_NUMBER = 1e100  # its square, summed over any stream, is still finite
 MAX_COUNT = 1e15
 LONGEST_WORD = 128  # bytes
@@ -101,13 +102,18 @@ class Fields:
         self._takes_counts = COUNT in self._kinds.values()
         self._partners = partners
         self.known: list[Field] = []
+        self.texts: set[str] = set()
         self._places: dict[tuple[str, int], tuple[int, int]] = {}
         for field in known:
             self.add(Field(*field))
 
     def add(self, field: Field) -> None:
-        if field in self._places or field.kind in (PAIR, BIN) or len(self.known) >= MAX_FIELDS:
+        if field in self._places or field.kind in (PAIR, BIN):
             return
+        if len(self._places) >= _MOST_PLACES:
+            raise ValueError(f"field {field.name!r} would take the model past {_MOST_PLACES:,}")
+        if field.kind == TEXT:
+            self.texts.add(field.name)
         index, partner = len(self.known), self._partners.get(field.kind)
         self.known.append(field)
         if partner is not None and partner != field.kind:

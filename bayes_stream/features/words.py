@@ -20,7 +20,7 @@ from bayes_stream.instructions import (
 GAP, LETTER, UNSPACED, SYMBOL, MARK, INVISIBLE = range(6)
 SPARE = bytes(VECTOR)  # follows the texts that kernels are given, which they read by the vector
 # Stored words were cut by this revision. Any change to them needs a new one, and a migration.
-REVISION = 1
+REVISION = 2
 
 _SPACE = ord(" ")
 _ALL_BITS = ~np.uint64(0)
@@ -62,7 +62,8 @@ def folded(text: str) -> bytes:
     """UTF-8 in which equivalent spellings are equal. ASCII case is left to `split_words`."""
     if text.isascii():
         return text.encode()
-    return unicodedata.normalize("NFKC", text).casefold().encode(errors="replace")
+    lower = unicodedata.normalize("NFKC", text).casefold()
+    return lower.replace("i\u0307", "i").encode(errors="replace")  # İ folds to i with a second dot
 
 
 # Whether folding leaves a Latin letter or a punctuation mark as it is, whatever is beside it.

@@ -1,6 +1,8 @@
 """Avro container files, built from blocks that can be joined without decoding them."""
 
 import io
+import secrets
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO, Any
 
@@ -45,6 +47,11 @@ class Container:
         return self._file(rows)[len(self.header) :]
 
 
+def new_name() -> str:
+    """For a file that a worker writes. They sort by time."""
+    return f"part-{time.time_ns() // 1000}-{secrets.token_hex(4)}.avro"
+
+
 def encoded(schema: Any, value: Any) -> bytes:
     fastavro.schemaless_writer(out := io.BytesIO(), schema, value)
     return out.getvalue()
@@ -64,10 +71,15 @@ def header_of(data: bytes) -> bytes:
     return data[: data.index(_SYNC) + len(_SYNC)]
 
 
+def whole_blocks(data: bytes) -> bytes:
+    """Of a file that may have been cut short."""
+    return data[: data.rfind(_SYNC) + len(_SYNC)] if _SYNC in data else b""
+
+
 def appended(last: bytes, header: bytes, *blocks: Part) -> tuple[list[Part], bool]:
     """A file with these blocks, and whether it is the `last` one made longer. That is so unless it
     is full or has another schema."""
-    extends = len(last) < FULL_FILE and last.startswith(header)
+    extends = len(last) < FULL_FILE and last.startswith(header) and last.endswith(_SYNC)
     return [last if extends else header, *blocks], extends
 
 

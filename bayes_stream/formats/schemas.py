@@ -77,6 +77,7 @@ COUNTERS = (
     "correct",
     "duplicates",
     "edits",
+    "reused_ids",
     "corrections",
     "delayed_labels",
     "early_labels",

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import IO, Any
 
 Part = bytes | memoryview  # of a file; large ones are written as they are, rather than joined
+_OBJECT_STORES = ("s3://", "gs://", "azfs://")
 
 
 def is_remote(path: str) -> bool:
@@ -17,19 +18,39 @@ def _beam() -> Any:
     return FileSystems
 
 
+def configure(arguments: list[str]) -> None:
+    """With Beam's options for its file systems, such as --s3_endpoint_url."""
+    from apache_beam.options.pipeline_options import PipelineOptions
+
+    _beam().set_options(PipelineOptions(arguments))
+
+
 def join(folder: str, name: str) -> str:
     return f"{folder.rstrip('/')}/{name}"
 
 
-def files_in(folder: str, suffix: str = ".avro") -> dict[str, int]:
+def files_in(folder: str, suffix: str = ".avro", start: str = "") -> dict[str, int]:
     """The size of each file, by path, in order. A missing folder has none."""
     if is_remote(folder):
-        (match,) = _beam().match([join(folder, f"*{suffix}")])
+        (match,) = _beam().match([join(folder, f"{start}*{suffix}")])
         return dict(sorted((file.path, file.size_in_bytes) for file in match.metadata_list))
     if not os.path.isdir(folder):
         return {}
-    found = (entry for entry in os.scandir(folder) if entry.name.endswith(suffix))
+    found = (e for e in os.scandir(folder) if e.name.endswith(suffix) and e.name.startswith(start))
     return dict(sorted((entry.path, entry.stat().st_size) for entry in found))
+
+
+def matching(pattern: str) -> list[str]:
+    (match,) = _beam().match([pattern])
+    return [file.path for file in match.metadata_list if not file.path.endswith("/")]
+
+
+def files_under(folder: str) -> list[str]:
+    if is_remote(folder):
+        return matching(join(folder, "**"))
+    walk = os.walk(folder, followlinks=True)
+    paths = (os.path.join(parent, name) for parent, _, names in walk for name in names)
+    return list(filter(os.path.isfile, paths))
 
 
 def is_file(path: str) -> bool:
@@ -59,10 +80,13 @@ def write(path: str, *parts: Part) -> None:
     folder, _, name = path.rpartition("/")
     temporary = join(folder or ".", f".{name}.{os.urandom(4).hex()}.tmp")
     if is_remote(path):
-        with _beam().create(temporary, compression_type="uncompressed") as file:
-            for part in parts:
-                file.write(bytes(part))
-        _beam().rename([temporary], [path])
+        at_once = path.startswith(_OBJECT_STORES)  # they show an object only when it is whole
+        with _beam().create(
+            path if at_once else temporary, compression_type="uncompressed"
+        ) as file:
+            file.write(b"".join(parts))
+        if not at_once:
+            _beam().rename([temporary], [path])
         return
     Path(temporary).parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -89,7 +113,7 @@ def replace(source: str | Path, target: str | Path) -> None:
 
 
 def delete(path: str) -> None:
-    if is_remote(path):
-        _beam().delete([path])
-    else:
+    if not is_remote(path):
         Path(path).unlink(missing_ok=True)
+    elif is_file(path):
+        _beam().delete([path])

@@ -5,14 +5,19 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from bayes_stream.features.fields import TEXT_FIELD
 from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints import launches
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved
+from bayes_stream.formats.reading.records import Reading
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.settings import Job, job_from, merged, model_from
-from bayes_stream.job.topics import Topic
+from bayes_stream.job.sources import Files, Options, by_kind
+from bayes_stream.job.sources.listing import Listing
+from bayes_stream.job.topics import topics_in
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
+from bayes_stream.learner.serving import Served
 from bayes_stream.learner.shards.origins import carried_over, require_same, require_same_model
 from bayes_stream.learner.shards.shard import Recipe
 from bayes_stream.models.base import Model, load_model
@@ -24,6 +29,7 @@ class Plan(NamedTuple):
     model: Model  # trained, if a model file was named to start from
     start: Saved | None  # a checkpoint to start from
     layout: Layout  # the job's fields, with what an earlier run added
+    corrected: bool = False  # whether it reads records otherwise than the run before did
 
     @property
     def recipe(self) -> Recipe:
@@ -35,6 +41,30 @@ class Plan(NamedTuple):
         if self.start:
             return carried_over(self.start, self.recipe, bool(self.layout.key))
         return [Entry("", "seed", seed)] if (seed := self.recipe.seed) else []
+
+    def positions(self, inputs: Sequence[str]) -> dict[str, Any]:
+        """How much of the inputs the checkpoint to start from has learnt."""
+        if not self.start:
+            return {}
+        launch, positions = launches.read(self.start.folder), self.start.positions
+        for topic in topics_in(inputs) if launch and positions is None else ():
+            from_now = topic.options.get("auto.offset.reset") == "latest"
+            if launch and topic.scheme == "kafka" and topic.place in launch.topics and not from_now:
+                raise StateError(
+                    f"the job in {self.start.folder} read {topic.url} too and was not drained, so"
+                    " this one would learn the topic twice. Run `bayes-stream drain` on that job,"
+                    " or add ?auto.offset.reset=latest to read only what is new."
+                )
+        files = (
+            Listing(by_kind(inputs).get(Files, []), Options(follow=True)).paths() if launch else []
+        )
+        if launch and (again := set(launch.files).intersection(files)):
+            raise StateError(
+                f"the job in {self.start.folder} has learnt {min(again)}; leave it out"
+            )
+        gains_keys = self.layout.key and not stored_layout(self.start.job).key
+        left_out = ("pipes", "files") if gains_keys else ("pipes",)
+        return {name: at for name, at in (positions or {}).items() if name not in left_out}
 
     def to_store(self) -> dict[str, Any]:
         """The settings that a later run on the same folder need not repeat."""
@@ -62,29 +92,64 @@ def make_plan(
     settings: Mapping[str, Any],
     stored: Mapping[str, Any],
     where: str,
+    has_learnt: bool = True,
 ) -> Plan:
     """`settings` and `stored` are what an earlier run left in the folder `where`, if any."""
-    base = {name: value for name, value in stored.items() if name != "layout"}
-    job = job_from(merged(base | {"stream": settings.get("policy", {})}, given))
-    model, start = model_from(job.model) if job.model else None, None
-    layout = job.fields
+    job = job_from(merged(remembered(settings, stored), given))
+    model = model_from(job.model) if job.model else None
     if settings:  # the folder's own state comes before any other
-        earlier = settings["model"]
-        fields = msgspec.structs.replace(job.fields, keep=stored["fields"].get("keep", []))
-        require_same({"fields": stored["fields"]}, {"fields": fields}, where)
-        layout = msgspec.structs.replace(stored_layout(stored), keep=job.fields.keep)
         require_same({"policy": settings["policy"]}, {"policy": job.stream}, where)
-    elif start_from and storage.is_file(start_from):
+        changes = _changes(stored, job.fields, has_learnt, where)
+        corrected = (
+            changes.keys() - {"keep"} or msgspec.convert(stored["input"], Reading) != job.input
+        )
+        layout = msgspec.structs.replace(stored_layout(stored), **changes)
+        return Plan(
+            job, _continued(settings["model"], model, job, where), None, layout, bool(corrected)
+        )
+    if start_from and storage.is_file(start_from):
         trained = load_model(storage.read(start_from) or b"", job.allow_imports)
         model = _continued(trained.description(), model, job, start_from)
         model.restore(trained.export())
-        return Plan(job, model, None, layout)
-    elif start_from:
+        return Plan(job, model, None, _with_text(job.fields, Layout(), model))
+    if start_from:
         start = Saved(start_from).required()
-        earlier, where = start.settings["model"], start_from
-    else:
-        return Plan(job, model or model_from({}), None, layout)
-    return Plan(job, _continued(earlier, model, job, where), start, layout)
+        model = _continued(start.settings["model"], model, job, start_from)
+        layout = job.fields
+        if layout.features and (served := Served(start_from, allow_imports=True)).keys:
+            layout = _with_text(layout, served.layout, served.learner(max(served.keys)).model)
+        return Plan(job, model, start, layout)
+    return Plan(job, model or model_from({}), None, job.fields)
+
+
+def remembered(settings: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What an earlier run was given, apart from its model."""
+    job = {name: value for name, value in stored.items() if name != "layout"}
+    return merged({}, job | {"stream": settings.get("policy", {})})
+
+
+def _changes(
+    stored: Mapping[str, Any], fields: Layout, has_learnt: bool, where: str
+) -> dict[str, Any]:
+    """To the layout. They are refused if they would change the meaning of what was learnt."""
+    old, layout = msgspec.convert(stored["fields"], Layout), stored_layout(stored)
+    free = ["keep", "types", "ordinary", "no_label", "edits", *["label"] * (not has_learnt)]
+    free += [part for part in ("id", "time", "weight") if not getattr(old, part)]
+    free += ["key"] * (fields.key == layout.key)
+    changes = {n: getattr(fields, n) for n in free if getattr(fields, n) != getattr(old, n)}
+    require_same({"fields": msgspec.structs.replace(old, **changes)}, {"fields": fields}, where)
+    return changes | ({"types": layout.types | fields.types} if "types" in changes else {})
+
+
+def _with_text(layout: Layout, earlier: Layout, trained: Model) -> Layout:
+    """Features are added to a model that has read texts alone, and do not replace them."""
+    if (
+        layout.features
+        and not (layout.text or earlier.features)
+        and TEXT_FIELD in trained.text_fields
+    ):
+        return msgspec.structs.replace(layout, text=earlier.text or TEXT_FIELD)
+    return layout
 
 
 def _continued(earlier: Mapping[str, Any], asked: Model | None, job: Job, where: str) -> Model:
@@ -95,24 +160,6 @@ def _continued(earlier: Mapping[str, Any], asked: Model | None, job: Job, where:
         require_same_model(_comparable(earlier), _comparable(asked.description()), where)
     changes = {name: job.model[name] for name in asked.adjustable if name in job.model}
     return build({**earlier, "settings": earlier["settings"] | changes}, allow_imports=True)
-
-
-def offsets_learnt(start: Saved | None, topics: Sequence[Topic]) -> dict[str, dict[str, int]]:
-    """How far into each of these Kafka topics the checkpoint to start from has got."""
-    if not start:
-        return {}
-    if start.manifest:
-        return {t.place: start.manifest.positions.get(t.place, {}) for t in topics}
-    launch = launches.read(start.folder)
-    for topic in topics:
-        unbounded = topic.scheme == "kafka" and "auto.offset.reset" not in topic.options
-        if launch and topic.place in launch.topics and unbounded:
-            raise StateError(
-                f"the job in {start.folder} read {topic.url} too, and only its runner knows how"
-                " far, so this one would learn the topic twice. Restore that job from a savepoint,"
-                " or add ?auto.offset.reset=latest to read only what is new."
-            )
-    return {}
 
 
 def _comparable(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,15 +1,17 @@
 """Predicting files from a job's folder."""
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
 from bayes_stream.formats.reading.records import from_json
-from bayes_stream.job.settings import job_from, merged
+from bayes_stream.job.settings import Job, job_from, merged
 from bayes_stream.job.sources import Inputs, Options
 from bayes_stream.learner.serving import Served
 
 _AT_ONCE = 10_000
+_log = logging.getLogger(__name__)
 
 
 def _said(text: str, served: Served, key: str | None) -> Any:
@@ -39,13 +41,25 @@ def predictions(
     job = job_from(merged(merged({}, stored), {"top": top, "input": reading}))
     if said:
         yield served.predict([_said(text, served, key) for text in said], key, job.top, explain)
-    if said and not names:
-        return
-    with closing(Inputs(names or ["-"], Options(job.input, served.layout))) as inputs:
+    if names or not said:
+        yield from _from_inputs(served, names or ["-"], job, key, explain)
+    if unknown := served.unknown_fields:
+        _log.warning(
+            "Fields that the model has not learnt from: %s", ", ".join(sorted(unknown)[:30])
+        )
+
+
+def _from_inputs(
+    served: Served, names: Sequence[str], job: Job, key: str | None, explain: bool
+) -> Iterator[list[dict[str, Any]]]:
+    with closing(Inputs(names, Options(job.input, served.layout, wary=False))) as inputs:
         while (chunks := inputs.read(_AT_ONCE)) or inputs.is_live:
             for chunk in chunks:
                 rows = served.predict(chunk.records, key, job.top, explain, chunk.conventions)
-                for row, place in zip(rows, chunk.places):
+                for row, place in zip(rows, chunk.whole_places):
                     if "error" in row:
-                        row["place"] = f"{chunk.source}:{place}"
+                        row["place"] = place
                 yield rows
+        for path, why in inputs.outcomes.items():
+            if why not in ("read", "nothing new"):
+                _log.warning("Passed over %s: %s", path, why)

@@ -5,16 +5,18 @@ from typing import Any
 
 import apache_beam as beam
 
+from bayes_stream.beam.sinks import runs_locally, runs_on_flink
 from bayes_stream.formats.avro import to_json
-from bayes_stream.job.topics import Topic, kafka_library
+from bayes_stream.job.kafka.clients import connected
+from bayes_stream.job.topics import Topic
 
 _PATIENCE = 60_000  # milliseconds for a prediction to reach the broker
 
 
 @functools.cache
-def _producer(settings: tuple[tuple[str, Any], ...]) -> Any:
-    ours = {"enable.idempotence": True, "message.timeout.ms": _PATIENCE, "log_level": 0}
-    return kafka_library().Producer(ours | dict(settings))
+def _producer(url: str, options: tuple[tuple[str, str], ...]) -> Any:
+    defaults = {"enable.idempotence": True, "message.timeout.ms": _PATIENCE}
+    return connected("Producer", Topic.parse(url)._replace(options=dict(options)), defaults, {})
 
 
 class _ToKafka(beam.DoFn):
@@ -27,7 +29,7 @@ class _ToKafka(beam.DoFn):
         self._topic = topic
 
     def start_bundle(self) -> None:
-        self._producer = _producer(tuple(self._topic.client_settings.items()))
+        self._producer = _producer(self._topic.url, tuple(self._topic.options.items()))
         self._errors: list[Any] = []
 
     def process(self, row: Any) -> None:
@@ -58,6 +60,10 @@ class Publish(beam.PTransform):
 
     def expand(self, predictions: Any) -> Any:
         topic = self._topic
+        if not runs_locally(predictions.pipeline):
+            topic.require_no_secrets()
+        if topic.scheme == "pubsub" and runs_on_flink(predictions.pipeline):  # apache/beam#27443
+            raise ValueError("Beam's Python cannot write to Pub/Sub on Flink; publish to Kafka")
         if topic.scheme == "kafka":
             return predictions | beam.ParDo(_ToKafka(topic))
         messages = predictions | beam.Map(_message).with_output_types(bytes)

@@ -2,7 +2,6 @@
 
 import io
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 from bayes_stream.formats import avro, storage
@@ -25,22 +24,25 @@ def rows_at(path: str) -> Iterator[dict[str, Any]]:
     if not files and not storage.exists(path):
         raise InputError(f"there is nothing at {path}")
     seen: set[tuple[str, str]] = set()
-    for row in avro.latest_attempts(lambda: chain.from_iterable(map(_rows_in, files))):
+    faults: list[InputError] = []
+    for row in avro.latest_attempts(lambda: (each for f in files for each in _rows_in(f, faults))):
         # A replay rejects a message again.
         if "sequence" not in row and str(row.get("place")).startswith("kafka://"):
             if (row["place"], row["raw"]) in seen:
                 continue
             seen.add((row["place"], row["raw"]))
         yield row
+    if faults:  # only now, so that a damaged file hides no other
+        raise faults[0]
 
 
-def _rows_in(path: str) -> Iterator[dict[str, Any]]:
+def _rows_in(path: str, faults: list[InputError]) -> Iterator[dict[str, Any]]:
     try:
         yield from avro.open_rows(io.BytesIO(storage.read(path) or b""), path)
     except StateError:
         raise
     except Exception as error:  # fastavro raises whatever the stray bytes lead to
-        raise InputError(f"cannot read {path} as Avro: {error}") from error
+        faults.append(InputError(f"cannot read {path} as Avro: {error}"))
 
 
 def status(

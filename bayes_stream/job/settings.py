@@ -11,7 +11,7 @@ from typing import Annotated, Any, get_type_hints
 import msgspec
 
 import bayes_stream
-from bayes_stream.formats.reading.readers import Reading
+from bayes_stream.formats.reading.records import Reading
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import TOP

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import apache_beam as beam
+import msgspec
 from apache_beam.io.filesystems import FileSystems
 from apache_beam.options.pipeline_options import PipelineOptions
 
@@ -15,12 +16,14 @@ from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints import launches
 from bayes_stream.formats.checkpoints.launches import Launch
 from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, ShardFile, shard_files
-from bayes_stream.formats.state import StateError
+from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.outputs import write_results
-from bayes_stream.job.plan import Plan, make_plan, offsets_learnt
+from bayes_stream.job.plan import Plan, make_plan
 from bayes_stream.job.settings import SettingsError
-from bayes_stream.job.sources import Options, by_kind
+from bayes_stream.job.sources import Files, Options, by_kind, records_ahead
+from bayes_stream.job.sources.listing import Listing
 from bayes_stream.job.topics import Topic, topics_in
+from bayes_stream.learner.intake.guesses import fitted
 from bayes_stream.learner.shards.origins import require_same
 from bayes_stream.learner.shards.shard import shard_of
 
@@ -65,30 +68,48 @@ def submit(
     start_from: str | None,
     publish: str | None,
     arguments: Sequence[str],
+    updating: bool = False,
 ) -> Any:
-    """Run the job with Beam's options `arguments`, and return the runner's result."""
+    """Run the job with Beam's options `arguments`, and return the runner's result.
+
+    It is `updating` if it replaces a running job though the options do not show it.
+    """
     if "runner" not in _flags(arguments):
         raise SettingsError("name a runner, such as --runner=FlinkRunner")
+    storage.configure(list(arguments))
     out = out if storage.is_remote(out) else os.path.abspath(out)
     folder = storage.join(out, FOLDER)
     topics, kinds = topics_in(inputs), by_kind(inputs)
-    earlier = _earlier_launch(out, _flags(arguments), any(kind.rewinds for kind in kinds))
-    old = earlier or Launch()
+    flags = _flags([*arguments, *["--update"] * updating])
+    rewinds = any(kind.rewinds for kind in kinds)
+    old = (earlier := _earlier_launch(out, flags, rewinds)) or Launch(start=start_from)
+    if start_from and old.start and start_from != old.start:
+        raise StateError(
+            f"the job in {out} started from {old.start}; for another, use a new folder"
+        )
     plan = make_plan(given, start_from, old.settings, old.job, out)
-    offsets = old.offsets if earlier else offsets_learnt(plan.start, topics)
     if earlier:
         require_same({"shards": old.job["shards"]}, {"shards": plan.job.shards}, out)
-    options = Options(plan.job.input, plan.layout, positions=offsets)
+        require_same(old.settings, plan.recipe.settings, out)
+    offsets = (Saved(folder).positions or old.offsets) if earlier else plan.positions(inputs)
+    options = Options(plan.job.input, plan.layout, False, out, offsets, old.java_reader)
+    if not earlier:
+        ahead = records_ahead(inputs, options)
+        plan = plan._replace(layout=fitted(plan.layout, ahead, plan.job.stream.needs_times))
+    files = Listing(kinds.get(Files, []), options).paths()
     unbounded = any(kind.unbounded for kind in kinds)
     with beam.Pipeline(options=runner_options(arguments, unbounded)) as pipeline:
         parts = [part for kind in kinds for part in kind.expand(pipeline, kinds[kind], options)]
-        if not earlier:
-            _write_start(plan, folder)
-        names = sorted({*old.topics, *(topic.place for topic in topics)})
-        launches.write(folder, Launch(plan.recipe.settings, plan.to_store(), names, offsets))
         records = parts[0] if len(parts) == 1 else parts | beam.Flatten()
         result = records | "PredictAndLearn" >> plan.transform(folder, plan.job.shards)
         write_results(result, out, Topic.parse(publish) if publish else None)
+        if not earlier:
+            _write_start(plan, folder)
+        names = sorted({*old.topics, *(topic.place for topic in topics)})
+        inputs_read = {"topics": names, "files": sorted({*old.files, *files}), "offsets": offsets}
+        stored = {"settings": plan.recipe.settings, "job": plan.to_store(), "format": VERSION}
+        launches.write(folder, msgspec.structs.replace(old, **inputs_read, **stored))
+        storage.delete(launches.drain_request(folder))
     return pipeline.result
 
 
@@ -102,8 +123,10 @@ def _earlier_launch(out: str, flags: Mapping[str, str], rewinds: bool) -> Launch
         if launch is None:
             raise StateError(
                 f"{out} does not hold the job to restore. Give the --out folder that it ran with:"
-                " after Flink's `stop` its models are there, and not in the savepoint."
+                " its settings are there, and its models may be."
             )
+        if storage.is_file(launches.drain_request(folder)):
+            raise StateError(f"the job in {out} was drained; launch it with no state to restore")
         if savepoint:
             _check_savepoint(savepoint, folder, flags)
         return launch
@@ -115,15 +138,15 @@ def _earlier_launch(out: str, flags: Mapping[str, str], rewinds: bool) -> Launch
         for file in files:  # it never got as far as a record
             storage.delete(storage.join(folder, file.name))
         return None
-    if rewinds:
+    if rewinds or launch.java_reader or not launch.topics:
         raise StateError(
             f"{out} holds a job that has run, and a fresh start would learn its input twice."
             " Restore it with --savepoint_path (Flink) or --update (Dataflow), or use a new folder."
         )
-    if not files or not all(file.final for file in files):
+    if not files or Saved(folder).positions is None:
         raise StateError(
-            f"the job in {out} was not drained, so a fresh start would drop what it learnt last."
-            " Use --update if it is running, or else a new folder with --start-from this one."
+            f"the job in {out} was not drained, so a fresh start would drop what it learnt last or"
+            " learn its input twice. Restore it with --savepoint_path or --update."
         )
     return launch
 

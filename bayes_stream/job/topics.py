@@ -1,33 +1,40 @@
-"""Kafka and Pub/Sub addresses."""
+"""Kafka and Pub/Sub addresses, and the secrets that they refer to."""
 
-import json
+import os
+import re
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, urlsplit
+from typing import NamedTuple
+from urllib.parse import unquote
 
-import fastavro
+from bayes_stream.formats.reading.records import InputError
 
-from bayes_stream.formats.reading.readers import Reading
-from bayes_stream.formats.reading.records import Chunk, InputError, from_message
-from bayes_stream.formats.reading.values import Conventions
+_ADDRESS = re.compile(r"(kafka|pubsub)://([^/?@]+)/+([^?@]*[^?@/])/*(?:\?(.*))?", re.DOTALL)
+_SECRET = re.compile(r"password|secret|passphrase|user\.info|key\.pem|(jaas|oauthbearer)\.config")
+_REFERENCES = ("env:", "file:")
 
 
 class Topic(NamedTuple):
     scheme: str
     host: str  # Kafka's brokers, or Google Cloud's project
     name: str
-    options: dict[str, str]  # after the "?": for Kafka's client, or Pub/Sub's attributes
+    options: dict[str, str]  # after the "?": for Kafka's clients, or Pub/Sub's attributes
 
     @classmethod
     def parse(cls, url: str) -> "Topic":
-        parts = urlsplit(url)
-        if not (is_topic(url) and parts.netloc and parts.path.strip("/")):
+        if not (parts := _ADDRESS.fullmatch(url)):  # it may hold a secret, so it is not repeated
             raise InputError(
-                f"a topic is kafka://HOST:PORT/TOPIC or pubsub://PROJECT/NAME, not {url}"
+                "a topic is kafka://HOST:PORT/TOPIC or pubsub://PROJECT/NAME, with any settings,"
+                " such as a user's name, after a ?"
             )
-        return cls(parts.scheme, parts.netloc, parts.path.strip("/"), dict(parse_qsl(parts.query)))
+        pairs = [pair.partition("=") for pair in (parts[4] or "").split("&") if pair]
+        if not all(equals for _, equals, _ in pairs):
+            raise InputError("a topic's setting is NAME=VALUE; write an & in a value as %26")
+        return cls(parts[1], parts[2], parts[3], {name: unquote(v) for name, _, v in pairs})
+
+    def __repr__(self) -> str:
+        return self.url
 
     @property
     def url(self) -> str:
@@ -39,9 +46,25 @@ class Topic(NamedTuple):
         """Its name in a checkpoint, which leaves out the brokers: they change their addresses."""
         return f"{self.scheme}:{self.name}"
 
-    @property
-    def client_settings(self) -> dict[str, Any]:
-        return {"bootstrap.servers": self.host, **self.options}
+    def option(self, name: str) -> str | None:
+        """Its value, from this machine's environment or files if it refers to them."""
+        value = self.options.get(name)
+        if value is None or not value.startswith(_REFERENCES):
+            return value
+        kind, _, where = value.partition(":")
+        try:
+            return os.environ[where] if kind == "env" else Path(where).read_text().rstrip("\r\n")
+        except (KeyError, OSError):
+            raise InputError(f"{name} of {self.url} is in {value}, which is not there") from None
+
+    def require_no_secrets(self) -> None:
+        """A runner stores a job's graph, and shows it."""
+        for name, value in self.options.items():
+            if _SECRET.search(name) and not value.startswith(_REFERENCES):
+                raise InputError(
+                    f"{name} of {self.url} would be stored in the job's graph. Write"
+                    f" {name}=env:NAME or {name}=file:PATH, and give the workers that."
+                )
 
 
 def is_topic(name: str) -> bool:
@@ -54,25 +77,3 @@ def topics_in(names: Sequence[str]) -> list[Topic]:
         if count > 1:
             raise InputError(f"{place} is named twice, and a job tells topics apart by name alone")
     return topics
-
-
-class Decoder:
-    """Messages' values to records."""
-
-    def __init__(self, reading: Reading) -> None:
-        path, self._prefix = reading.avro_schema, reading.avro_prefix
-        self._schema = fastavro.parse_schema(json.loads(Path(path).read_bytes())) if path else None
-        self._conventions = Conventions(reading.decimal, reading.day_first)
-
-    def chunk(self, source: str, values: Sequence[bytes | None], offsets: Sequence[int]) -> Chunk:
-        records = [from_message(value, self._schema, self._prefix) for value in values]
-        size = sum(len(value or b"") for value in values)
-        return Chunk(source, records, offsets, None, size, self._conventions)
-
-
-def kafka_library() -> Any:
-    try:
-        import confluent_kafka
-    except ImportError:
-        raise InputError("Kafka needs the package's `kafka` extra: confluent-kafka") from None
-    return confluent_kafka

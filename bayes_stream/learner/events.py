@@ -27,6 +27,7 @@ class Event(_Stored, tag=0):
     timestamp: int | None = None  # of its element in a pipeline
     kept: list[Any] | None = None  # the user's own columns, until it is predicted
     doubt: str | None = None  # why it is to be rejected, if its key has had no label
+    edits: bool = False  # whether it replaces a record that has its id and other content
 
 
 class Rejection(_Stored, tag=1):
@@ -58,6 +59,7 @@ class Untyped(_Stored):
 
     conventions: Conventions
     declared: list[str]  # the fields that need no reading
+    text: str | None = None  # the field that was named as the text, if there are others too
 
 
 class Batch(_Stored):
@@ -96,15 +98,20 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_age: float | None = None  # of a record that waits for its label, or the reverse
     max_pending: int = 1_000_000  # of such records, and of such labels
     max_pending_bytes: int = 256 << 20
-    max_remembered: int = 100_000  # learnt records, kept to know repeats and make corrections
+    max_remembered: int = 100_000  # learnt records, kept whole to make corrections
     max_remembered_bytes: int = 64 << 20
     expire_after: float | None = None  # forget a key that has been idle this long
     drift_delta: float = 0.002  # ADWIN's sensitivity: larger notices sooner, and errs more
+    max_ids: int = 10_000_000  # records beyond those remembered, known again by a digest
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
             require(value is None or 0 <= value < 1e12, name, value, "zero or more")
         require(0 < self.drift_delta < 1, "drift_delta", self.drift_delta, "between 0 and 1")
+
+    @property
+    def needs_times(self) -> bool:
+        return (self.wait, self.max_age, self.expire_after) != (None,) * 3
 
     @property
     def most_kept(self) -> int:

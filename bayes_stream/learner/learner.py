@@ -41,6 +41,8 @@ from bayes_stream.models.base import Forecasts, Model
 _OVERHEAD = 16_000  # bytes of a learner's Python objects
 _NOWHERE = Output()  # so that a learner holds no output between calls
 _WORTH_A_THREAD = 3000  # events
+_TALLIED: tuple[str, ...] = ("records", "labels", "delayed_labels", "early_labels")
+_TALLIED += ("duplicates", "corrections", "edits", "reused_ids")
 _COUNTED_LAST = "records", "labels", "learned"
 
 
@@ -144,17 +146,17 @@ class Learner:
         return changed
 
     def _tallies(self) -> dict[str, Any]:
-        return self.scores.tallies() | {
-            "records": self.counters["records"],
-            "labels": self.counters["labels"],
-            "duplicates": self.counters["duplicates"],
-            "corrections": self.counters["corrections"],
-            "edits": self.counters["edits"],
-            "rejected": self._rejects.counts.total(),
-            "alarms": self.alarms.counts.total(),
-            "pending_records": len(self._joiner.records),
-            "pending_labels": len(self._joiner.labels),
-        }
+        return (
+            self.scores.tallies()
+            | {name: self.counters[name] for name in _TALLIED}
+            | {
+                "held_events": len(self._orderer),
+                "rejected": self._rejects.counts.total(),
+                "alarms": self.alarms.counts.total(),
+                "pending_records": len(self._joiner.records),
+                "pending_labels": len(self._joiner.labels),
+            }
+        )
 
     def flush(self, out: Output) -> None:
         """Report whatever has happened since the last report."""
@@ -298,7 +300,9 @@ class Learner:
 
     def _report(self, figures: dict[str, Any], brief: bool = False) -> dict[str, Any]:
         self._unreported = False
-        report = blank_report(self.key) | figures | {"rejects": dict(figures["rejects"])}
+        report = (
+            blank_report(self.key) | figures | {"rejects": dict(sorted(figures["rejects"].items()))}
+        )
         report |= {name: self.counters[name] for name in _COUNTED_LAST}
         return report | self.scores.report([] if brief else self.names) | self.alarms.report()
 

@@ -1,8 +1,9 @@
 """What learners give out: predictions, reports and rejected records."""
 
+import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any
@@ -26,9 +27,28 @@ from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts, Model
 from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
 TOP = 10  # classes in a prediction, by default
+_PARTICULARS = re.compile(r"""(?<!field )'[^']*'|"[^"]*"|\(.*|\d+""")
 _BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | dict.fromkeys(
     schemas.COUNTERS + schemas.LEVELS, 0
 )
+
+
+@dataclass
+class Cause:
+    """The first of some rejections that are alike."""
+
+    code: str
+    place: str
+    reason: str
+    count: int = 0
+
+
+def causes_of(rejected: Iterable[Mapping[str, Any]]) -> dict[str, Cause]:
+    causes: dict[str, Cause] = {}
+    for row in rejected:
+        kind = row["code"] + _PARTICULARS.sub("", row["reason"])
+        causes.setdefault(kind, Cause(row["code"], row["place"], row["reason"])).count += 1
+    return causes
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.formats.checkpoints.saved import Saved
-from bayes_stream.formats.reading.records import Chunk
+from bayes_stream.formats.reading.records import Chunk, exact_form
 from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.learner.events import Event, Rejection
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
@@ -39,6 +39,7 @@ class Served:
         told = self.job.get("input", {})
         self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
         self._parser = Parser(self.layout, self._recipe.model, "records")
+        self.unknown_fields: set[str] = set()  # that records have had, and their keys have not
         self._live: dict[str, Learner] = {}
 
     @property
@@ -67,6 +68,7 @@ class Served:
 
     def _known(self, key: str) -> str:
         keys = self._shard.logs
+        key = key if key in keys else exact_form(key)
         if key == NO_KEY and len(keys) == 1:
             return next(iter(keys))
         if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
@@ -110,7 +112,9 @@ class Served:
 
     def _rows(self, key: str, events: list[Event], top: int, explain: bool) -> list[dict[str, Any]]:
         learner, count = self.learner(key), len(events)
-        model = learner.model
+        model, names = learner.model, {n for e in events if type(e.x) is dict for n in e.x}
+        if known := learner.intake.types:
+            self.unknown_fields |= names - known.keys() - self.layout.types.keys()
         forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
         columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top)
         columns["learned"] = np.full(count, learner.counters["learned"])

@@ -101,6 +101,11 @@ class Model(Described, abc.ABC):
         return None
 
     @property
+    def text_fields(self) -> Collection[str]:
+        """Those that it has learnt words from."""
+        return ()
+
+    @property
     def can_unlearn(self) -> bool:
         return False
 

@@ -10,8 +10,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayes_stream.compiled import Array
+from bayes_stream.formats.feed import Report
 from bayes_stream.learner.learner import Learner
-from bayes_stream.monitoring.reports import Report
 
 _STYLE: Any = {
     "svg.fonttype": "none",  # text stays text, and the browser finds a font for any script

@@ -9,13 +9,14 @@ import numpy as np
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from bayes_stream.formats import storage
+from bayes_stream.formats.feed import Feed, Report, RewrittenError
 from bayes_stream.formats.schemas import REJECT_CODES, SIGNALS
 from bayes_stream.monitoring import SERIES_CLASSES, SERIES_KEYS, metrics
 from bayes_stream.monitoring.metrics import PLAIN, TIMES, Metric
-from bayes_stream.monitoring.reports import Feed, Report, RewrittenError
 
 OTHER = "__other__"
-_REFRESH = 0.5  # seconds
+_REFRESH, _REFRESH_REMOTE = 0.5, 5.0  # seconds
 # One column of numbers for each series that a key has, whatever its classes. All of a counter's
 # series start at zero, or Prometheus would miss their first rise.
 _COLUMNS: list[tuple[Metric, str | None]] = [
@@ -30,7 +31,7 @@ _COLUMN_OF = {metric.field: index for index, metric in enumerate(PLAIN)}
 def _numbers(report: Report) -> list[Any]:
     times = [report[metric.field] and report[metric.field].timestamp() for metric in TIMES]
     counted = [report[m.field].get(name, 0) for m, name in _COLUMNS[len(PLAIN) + len(TIMES) :]]
-    return [report[metric.field] for metric in PLAIN] + times + counted
+    return [report.get(metric.field, 0) for metric in PLAIN] + times + counted
 
 
 class _Rest:
@@ -83,12 +84,13 @@ class ReportCollector:
 
     def __init__(self, folder: str, max_keys: int = SERIES_KEYS, max_classes: int = SERIES_CLASSES):
         self._folder, self._max_keys, self._max_classes = folder, max_keys, max_classes
+        self.period = _REFRESH_REMOTE if storage.is_remote(folder) else _REFRESH
         self._lock = threading.Lock()
         self._families: list[Any] = []
         self._reset()
 
     def _reset(self) -> None:
-        self._feed, self._rest = Feed(self._folder), _Rest()
+        self._feed, self._rest = Feed(storage.join(self._folder, "reports")), _Rest()
         self._named: dict[str, Report] = {}
         self._stale = True
 
@@ -159,7 +161,7 @@ def serve(collector: ReportCollector, port: int, host: str, stop: threading.Even
                 collector.refresh()
             except Exception as error:  # storage may be away for a while; the old figures stay
                 logging.getLogger(__name__).warning("cannot read the reports: %s", error)
-            if stop.wait(_REFRESH):
+            if stop.wait(collector.period):
                 server.shutdown()
                 server.server_close()
                 return

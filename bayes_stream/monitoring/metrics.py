@@ -28,6 +28,7 @@ PLAIN = [
     Metric("delayed_labels_total", "delayed_labels", "Labels that came after their record."),
     Metric("corrections_total", "corrections", "Labels that replaced another."),
     Metric("duplicates_total", "duplicates", "Records and labels that came again."),
+    Metric("reused_ids_total", "reused_ids", "Records that had the id of a different one."),
     Metric("late_events_total", "late_events", "Events that missed their turn in time order."),
     Metric("expired_records_total", "expired_records", "Records that gave up on a label."),
     Metric("expired_labels_total", "expired_labels", "Labels that gave up on their record."),

@@ -8,11 +8,11 @@ import jinja2
 from markupsafe import Markup
 
 from bayes_stream.features.fields import spelling
+from bayes_stream.formats.feed import Report
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import charts, reports
-from bayes_stream.monitoring.reports import Report
 
 MOST_KEYS = 12
 _MOST_DRIFT = 50

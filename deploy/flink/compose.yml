@@ -24,6 +24,7 @@ services:
     command: taskmanager
   python-workers:
     build: {context: ../.., dockerfile: deploy/Dockerfile}
+    platform: linux/amd64 # as its kernels are compiled for
     command: --worker_pool
     network_mode: service:taskmanager # Flink reaches it at localhost:50000
     volumes: ["${JOB_DATA}:${JOB_DATA}"]

@@ -17,6 +17,7 @@ from confluent_kafka import admin
 from tests.jobs import eventually
 
 BROKER, FLINK, EXPANSION, WORKERS = (f"127.0.0.1:{port}" for port in (9092, 8081, 8097, 50000))
+GUARDED, PASSWORD = "127.0.0.1:9094", "pass+word/1"  # the same broker, behind a login
 _OPENS = [
     f"--add-opens=java.base/{p}=ALL-UNNAMED"
     for p in ("java.lang", "java.util", "java.nio", "sun.nio.ch")
@@ -49,8 +50,15 @@ _FLINK_SETTINGS = {
 }
 _BROKER_SETTINGS = {
     **{"process.roles": "broker,controller", "node.id": 1},
-    "listeners": f"PLAINTEXT://{BROKER},CONTROLLER://127.0.0.1:9093",
-    "advertised.listeners": f"PLAINTEXT://{BROKER}",
+    "listeners": f"PLAINTEXT://{BROKER},SASL_PLAINTEXT://{GUARDED},CONTROLLER://127.0.0.1:9093",
+    "advertised.listeners": f"PLAINTEXT://{BROKER},SASL_PLAINTEXT://{GUARDED}",
+    "listener.security.protocol.map": (
+        "PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"
+    ),
+    "sasl.enabled.mechanisms": "PLAIN",
+    "listener.name.sasl_plaintext.plain.sasl.jaas.config": (
+        f'org.apache.kafka.common.security.plain.PlainLoginModule required user_job="{PASSWORD}";'
+    ),
     "controller.listener.names": "CONTROLLER",
     "controller.quorum.voters": "1@127.0.0.1:9093",
     "offsets.topic.replication.factor": 1,
@@ -155,7 +163,6 @@ class Cluster:
                 "--parallelism=2",
             ),
             f"--flink_job_server_jar={self.folder}/job-server.jar",
-            f"--beam_services={json.dumps({_KAFKA_TRANSFORMS: EXPANSION})}",
             *("--environment_type=EXTERNAL", f"--environment_config={WORKERS}"),
         ]
 
@@ -197,10 +204,17 @@ class Cluster:
         self.rest(f"jobs/{job}?mode=cancel", method="PATCH")
         eventually(lambda: self.rest(f"jobs/{job}")["state"] == "CANCELED")
 
-    def topic(self, name, partitions=2):
+    def topic(self, name, partitions=2, config=None):
         client = admin.AdminClient({"bootstrap.servers": BROKER})
-        client.create_topics([admin.NewTopic(name, partitions, 1)])[name].result(60)
+        client.create_topics([admin.NewTopic(name, partitions, 1, config=config or {})])[
+            name
+        ].result(60)
         return f"kafka://{BROKER}/{name}"
+
+    def add_partitions(self, name, total):
+        client = admin.AdminClient({"bootstrap.servers": BROKER})
+        client.create_partitions([admin.NewPartitions(name, total)])[name].result(60)
+        eventually(lambda: len(client.list_topics(name, 10).topics[name].partitions) == total)
 
 
 def produce(url, events, encode=json.dumps):

@@ -16,7 +16,7 @@ from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import reports
 from bayes_stream.monitoring.exporter import ReportCollector
 from tests import jobs, streams
-from tests.cluster.servers import Cluster, consumer_of, produce
+from tests.cluster.servers import consumer_of, produce
 from tests.jobs import COMMAND, eventually
 from tests.monitoring.test_exporter import scrape
 
@@ -27,12 +27,6 @@ EVENT = {
     "fields": [{"name": n, "type": ["null", "string"]} for n in ("id", "key", "text", "label")],
 }
 CONFLUENT_FRAME = bytes([0, 0, 0, 0, 7])
-
-
-@pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
@@ -146,9 +140,10 @@ def test_flink_comes_through_kills_and_both_kinds_of_savepoint(cluster, events, 
     eventually(
         lambda: cluster.checkpoints(job)["completed"] >= 2 and taken(out) == len(events), 240
     )
-    cluster.savepoint(job, stop=True)
+    jobs.cli("drain", out)
+    cluster.cancel(job)
 
-    assert "stopped after" in jobs.cli(*command, f"--savepoint_path={stopped}", status=1).stderr
+    assert "was drained" in jobs.cli(*command, f"--savepoint_path={stopped}", status=1).stderr
     assert len(jobs.predictions(out)) > len(list(results.rows_at(str(out)))), "nothing was replayed"
     assert_equals_the_local_job([start, out], events, tmp_path)
 
@@ -174,6 +169,7 @@ def test_avro_values_with_labels_on_a_second_topic(cluster, events, tmp_path, en
     else:
         job = cluster.submit([*COMMAND, *command, "--", *cluster.options])
         eventually(lambda: taken(out) == len(events), 240)
-        cluster.savepoint(job, stop=True)
+        jobs.cli("drain", out)
+        cluster.cancel(job)
     # Two topics have no order between them, so accuracy may differ; what is learnt may not.
     assert_learnt_as_the_local_job([out], events, tmp_path)

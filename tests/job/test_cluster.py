@@ -7,7 +7,8 @@ import pytest
 
 import bayes_stream as bs
 from bayes_stream.formats.state import StateError
-from bayes_stream.job.sources.files import matching_files
+from bayes_stream.job.sources import Options
+from bayes_stream.job.sources.listing import Listing
 from bayes_stream.job.submit import runner_options, submit
 from tests import jobs, streams
 
@@ -64,7 +65,7 @@ def test_a_folder_is_read_as_the_local_job_reads_it(tmp_path):
     for name in "10.jsonl", "9.jsonl", "8.jsonl.tmp", ".7.jsonl":
         (tmp_path / name).touch()
     for pattern in tmp_path, tmp_path / "*":
-        assert list(map(os.path.basename, matching_files([str(pattern)]))) == [
+        assert list(map(os.path.basename, Listing([str(pattern)], Options()).paths())) == [
             "9.jsonl",
             "10.jsonl",
         ]

@@ -85,7 +85,7 @@ def test_a_change_to_the_tokeniser_needs_a_new_revision():
     text = " ".join(f"a{chr(point)}b {chr(point) * 2}" for block in blocks for point in block)
     found = bs.tokenize(f"{text} 東京タワー ﬁn🙂 it's e-mail", pairs=True)
     digest = hashlib.sha256(msgspec.json.encode(found)).hexdigest()[:12]
-    assert (words.REVISION, digest) == (1, "3d23bb701c94")
+    assert (words.REVISION, digest) == (2, "86d22082939c")
 
 
 def test_a_model_whose_words_were_cut_otherwise_is_refused(monkeypatch):

@@ -14,7 +14,10 @@ class Launch(msgspec.Struct):
     settings: dict[str, Any] = {}  # as in a local job's manifest
     job: dict[str, Any] = {}
     topics: list[str] = []
-    offsets: dict[str, dict[str, int]] = {}  # that the starting state had already learnt
+    offsets: dict[str, Any] = {}  # how far the starting state had read each source
+    files: list[str] = []
+    start: str | None = None  # what it started from
+    java_reader: bool = False  # whether Beam's own Kafka reader holds the offsets, as in format 1
     format: int = state.VERSION
 
 
@@ -26,8 +29,14 @@ def read(folder: str) -> Launch | None:
     except msgspec.DecodeError as error:
         raise damaged(path, error) from error
     state.check_version(launch.format, path)
+    launch.java_reader |= launch.format < 2 and any("kafka:" in name for name in launch.topics)
     return launch
 
 
 def write(folder: str, launch: Launch) -> None:
     storage.write(storage.join(folder, _NAME), msgspec.json.encode(launch))
+
+
+def drain_request(folder: str) -> str:
+    """A file that tells the job's readers to end."""
+    return storage.join(folder, "drain")

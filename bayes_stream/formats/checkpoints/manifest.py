@@ -22,6 +22,12 @@ class Manifest(msgspec.Struct):
     totals: dict[str, float] = {}
     to_publish: dict[str, str] = {}  # staged files and their names to be, within the job's folder
     format: int = state.VERSION  # of the log
+    to_remove: list[str] = []
+    last_files: dict[str, tuple[str, int]] = {}  # by output, its last file's name and size
+    start: tuple[str, int] = ("", 0)  # what new keys start from, and a checksum of that
+    corrected: bool = False  # whether the rejected rows are yet to be read again
+    doubtful: dict[str, int] = {}  # the sizes of files whose last rows this commit took as whole
+    before: "Manifest | None" = None  # to go back to, if they were not
 
 
 class _Envelope(msgspec.Struct):

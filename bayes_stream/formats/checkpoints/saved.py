@@ -37,6 +37,10 @@ def shard_files(folder: str) -> list[ShardFile]:
     )
 
 
+def furthest(*offsets: dict[str, int]) -> dict[str, int]:
+    return dict(sorted(pair for each in offsets for pair in each.items()))
+
+
 class Saved:
     """`path` is a checkpoint folder, or a job's folder that holds one.
 
@@ -67,9 +71,31 @@ class Saved:
     def settings(self) -> dict[str, Any]:
         if self.manifest:
             return self.manifest.settings
-        path = storage.join(self.folder, self._files[-1].name)
-        with storage.open_file(path) as file:
-            return logfile.read(file, path)[0]
+        return {n: value for n, value in self._header(self._files[-1]).items() if n != "reached"}
+
+    def _header(self, file: ShardFile) -> dict[str, Any]:
+        with storage.open_file(path := storage.join(self.folder, file.name)) as opened:
+            return logfile.read(opened, path)[0]
+
+    @property
+    def _newest(self) -> list[ShardFile]:
+        return sorted({(file.shard, file.shards): file for file in self._files}.values())
+
+    @property
+    def positions(self) -> dict[str, Any] | None:
+        """How far its job had read each source. None if only the job's runner can know."""
+        if self.manifest:
+            return self.manifest.positions
+        launch = launches.read(self.folder) or launches.Launch()
+        if launch.java_reader or not all(file.final for file in self._newest):
+            return None
+        positions = dict(launch.offsets)
+        for name, offset in furthest(
+            *(self._header(f).get("reached", {}) for f in self._newest)
+        ).items():
+            topic, _, partition = name.rpartition("/")
+            positions[topic] = furthest(positions.get(topic, {}), {partition: offset})
+        return positions
 
     @property
     def job(self) -> dict[str, Any]:
@@ -88,8 +114,7 @@ class Saved:
         """The entries of each file that may hold keys of a shard, oldest first."""
         if self.manifest and self.manifest.log:
             yield None, self._read(self.manifest.log, self.manifest.log_size)
-        newest = {(file.shard, file.shards): file for file in self._files}
-        for file in sorted(newest.values()):
+        for file in self._newest:
             if file.shards != shards or file.shard == shard:
                 yield file, self._read(file.name)
 

@@ -1,21 +1,27 @@
 """Records as they come from a file or a topic, before their fields mean anything."""
 
-import io
 import json
+import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from itertools import compress
+from typing import Any, Literal, NamedTuple
 
-import fastavro
 import msgspec
 
 from bayes_stream.formats.reading.values import Conventions
 
+Format = Literal["jsonl", "json", "csv", "tsv", "fasttext", "xlsx", "avro", "parquet"]
 MAX_RECORD_SIZE = 4 << 20  # characters, or bytes of a message
-MAX_NESTING = 100
+MAX_NESTING, MAX_COLUMNS = 100, 10_000
+MAX_EXPANSION, _MOST_TIMES = 128 << 20, 100  # past these bytes, by no more than this factor
+SAMPLE = 1000  # records, from which conventions and the parts of fields are inferred
+UNFINISHED = "the row was unfinished"  # starts a reason; such a row is read again by itself
+_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
+_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _KEPT_OF_OVERSIZED = 1 << 16
-_NOT_JSON_LINES = "this is not one JSON object on one line; for an array, use jq -c '.[]' first"
+_NOT_JSON_LINES = "this is not one JSON object on one line"
 _decode = msgspec.json.Decoder().decode
 
 
@@ -32,6 +38,54 @@ def blaming(name: str) -> Iterator[None]:
         raise InputError(f"cannot read {name}: {str(error) or repr(error)}{hint}") from error
 
 
+class Reading(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What a job is told about its inputs."""
+
+    format: Format | None = None
+    encoding: str = "utf-8"
+    columns: list[str] | None = None  # of tables that have no header
+    decimal: Literal[".", ","] | None = None
+    day_first: bool | None = None
+    avro_schema: str | None = None  # the schema file of a topic's values, if they are Avro
+    avro_prefix: int = 0  # bytes before each value's Avro: 5 under Confluent's framing
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding)
+        except LookupError as error:
+            raise ValueError(error) from None
+
+    @property
+    def conventions(self) -> Conventions:
+        return Conventions(self.decimal, self.day_first)
+
+    def inferred(self, records: Iterable[Any]) -> Conventions:
+        """What it is told, and else what these records show."""
+        values = (value for record in records if type(record) is dict for value in record.values())
+        cells = {value for value in values if type(value) is str and not value.isalpha()}
+        return self.conventions.completed_from(cells)
+
+
+class Table(msgspec.Struct):
+    delimiter: str
+    names: list[str]
+
+
+class Position(msgspec.Struct, omit_defaults=True):
+    """How far an input has been read, and how to know it again."""
+
+    done: int = 0  # characters of a text, or bytes of a binary file
+    checksum: int = 0  # of those
+    head: int = 0  # of their start, to tell other files apart quickly
+    place: int = 0  # lines or rows
+    skipping: bool = False  # within a line that is over the limit
+    table: Table | None = None
+    conventions: Conventions | None = None
+    kind: str | None = None  # of text
+    encoding: str | None = None
+    documents: int = 0  # elements of a JSON array
+
+
 class Unreadable(NamedTuple):
     """In place of a record that could not be decoded."""
 
@@ -45,10 +99,25 @@ class Chunk(NamedTuple):
 
     source: str
     records: Sequence[Any]
-    places: Sequence[int]  # lines, rows or offsets
+    places: Sequence[Any]  # lines, rows or offsets; or whole places, as text
     raws: Sequence[str] | None = None  # the records as written, if they were text
     size: int = 0  # roughly, in bytes
     conventions: Conventions = Conventions()
+    passed: Mapping[str, int] = {}  # what was passed over among them, counted by what it was
+    timestamps: Sequence[int] | None = None  # of messages, in microseconds
+    reached: Mapping[str, int] = {}  # the next offset, by topic and partition
+
+    @property
+    def whole_places(self) -> list[str]:
+        return [at if type(at) is str else f"{self.source}:{at}" for at in self.places]
+
+    def only(self, places: Collection[str]) -> "Chunk":
+        """The records with these whole places."""
+        chosen = [place in places for place in self.whole_places]
+        parts = self.records, self.places, self.raws or ()
+        records, at, raws = (list(compress(part, chosen)) for part in parts)
+        size = self.size * len(records) // max(len(chosen), 1)
+        return Chunk(self.source, records, at, raws or None, size, self.conventions)
 
     @classmethod
     def of(cls, records: Sequence[Any], conventions: Conventions | None = None) -> "Chunk":
@@ -57,8 +126,36 @@ class Chunk(NamedTuple):
 
 
 def comparable(name: Any) -> str:
-    """The form in which the names of fields and classes are compared."""
-    return unicodedata.normalize("NFC", " ".join(str(name).split()).casefold())
+    """The form in which classes are compared."""
+    return unicodedata.normalize("NFKC", " ".join(str(name).split()).casefold())
+
+
+def exact_form(name: str) -> str:
+    """The form in which keys and ids are compared. pandas writes 1 as 1.0 in a column with gaps."""
+    name = (name if name.isascii() else unicodedata.normalize("NFC", name)).strip()
+    return _WHOLE_NUMBER.sub(r"\1", name) if "." in name else name
+
+
+def field_form(name: Any) -> str:
+    """The form in which the names of fields are compared: `Unit price` is `unit_price`."""
+    return _BETWEEN_WORDS.sub(_joint, comparable(name))
+
+
+def _joint(gap: re.Match[str]) -> str:
+    return "_" * (gap.string[gap.start() - 1] + gap.string[gap.end()]).isdigit()
+
+
+def check_columns(count: int) -> None:
+    if count > MAX_COLUMNS:
+        raise InputError(f"it has {count:,} fields, and the limit is {MAX_COLUMNS:,}")
+
+
+def check_expansion(size: int, stored: int) -> None:
+    if size > max(MAX_EXPANSION, _MOST_TIMES * stored):
+        raise InputError(
+            f"it expands to over {MAX_EXPANSION >> 20} MiB, and over {_MOST_TIMES} times its size."
+            " If that is right, save it uncompressed."
+        )
 
 
 def too_large(raw: str) -> Unreadable:
@@ -105,17 +202,6 @@ def _is_too_deep(line: str, record: Any) -> bool:
             inner for item in level for inner in (item.values() if type(item) is dict else item)
         ]
     return depth > MAX_NESTING
-
-
-def from_message(value: bytes | None, schema: Any = None, prefix: int = 0) -> Any:
-    """A message's value: JSON, or Avro if a schema is given, after `prefix` bytes of framing."""
-    value = value or b""
-    if schema is None or len(value) > MAX_RECORD_SIZE:
-        return from_json(value.decode(errors="surrogateescape"))
-    try:
-        return fastavro.schemaless_reader(io.BytesIO(value[prefix:]), schema, None)
-    except Exception as error:  # fastavro raises whatever the stray bytes lead to
-        return Unreadable(repr(value), "malformed", f"this does not fit the Avro schema: {error!r}")
 
 
 def as_text(record: Any) -> str:

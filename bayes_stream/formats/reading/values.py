@@ -16,7 +16,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 MICROSECOND = timedelta(microseconds=1)
 _EARLIEST, _LATEST = -62_135_596_800 * 10**6, 253_402_300_799 * 10**6  # the years 1 and 9999
 _NUMBERS: Any = (float, int, Real, Decimal)
-_MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none"])
+_MISSING = frozenset(["", "?", "-", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"])
 _SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 _DECORATION = str.maketrans({"−": "-"} | dict.fromkeys("$€£¥ '’\u00a0\u202f"))
 _GROUPED = {
@@ -38,6 +38,10 @@ class Conventions(msgspec.Struct, frozen=True):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
 
+    def completed_by(self, other: "Conventions") -> "Conventions":
+        day_first = other.day_first if self.day_first is None else self.day_first
+        return Conventions(self.decimal or other.decimal, day_first)
+
     def completed_from(self, cells: Iterable[Any]) -> "Conventions":
         """With the unknowns settled by those cells that can be read only one way."""
         marks: set[Any] = set()
@@ -48,9 +52,13 @@ class Conventions(msgspec.Struct, frozen=True):
                     marks |= fitting
                 elif (order := _day_first(cell)) is not None:
                     orders.add(order)
-        decimal = self.decimal or (marks.pop() if len(marks) == 1 else None)
-        known = self.day_first is not None or len(orders) != 1
-        return Conventions(decimal, self.day_first if known else orders.pop())
+        found = (each.pop() if len(each) == 1 else None for each in (marks, orders))
+        return self.completed_by(Conventions(*found))  # type: ignore[arg-type]
+
+
+def is_missing(cell: str) -> bool:
+    """Whether it is one of the ways to write that there is no number or time."""
+    return cell.strip().casefold() in _MISSING or bool(_SPREADSHEET_ERROR.fullmatch(cell))
 
 
 def _decimal_marks(text: str) -> set[str]:
@@ -87,7 +95,7 @@ def _parse_number(cell: str, decimal: str | None) -> float | None:
         except ValueError:
             pass
     text, factor = unicodedata.normalize("NFKC", cell).translate(_DECORATION).strip(), 1
-    if text.casefold() in _MISSING or _SPREADSHEET_ERROR.fullmatch(text):
+    if is_missing(text):
         return None
     if text.startswith("(") and text.endswith(")"):
         text = f"-{text[1:-1]}"
@@ -137,7 +145,7 @@ def _parse_time(text: str, day_first: bool | None) -> datetime | float | None:
     try:
         return datetime.fromisoformat(text)
     except ValueError:
-        if text.casefold() in _MISSING:
+        if is_missing(text):
             return None
     found = _NUMERIC_DATE.search(text)
     if found and day_first is None:

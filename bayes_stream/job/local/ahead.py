@@ -54,7 +54,7 @@ class Helper:
 
 def helper_for(names: Sequence[str]) -> AbstractContextManager[Helper | None]:
     """One to read inputs, if they are worth it. Start it early: it has Numba to load too."""
-    if list(by_kind(names)) != [Files] or Files(names, Options()).size < WORTH_A_PROCESS:
+    if list(by_kind(names)) != [Files] or Files(names, Options(follow=True)).size < WORTH_A_PROCESS:
         return nullcontext()
     return closing(Helper("bayes_stream.job.local.slices"))
 

@@ -2,18 +2,25 @@
 
 import fcntl
 import io
+import logging
 import os
 import shutil
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+import msgspec
 
 from bayes_stream.formats import avro, storage
 from bayes_stream.formats.checkpoints import logfile, manifest
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
+from bayes_stream.formats.reading.records import UNFINISHED
 from bayes_stream.formats.state import StateError
+from bayes_stream.job.settings import SettingsError
 
 OUTPUTS = "predictions", "reports", "rejected"
 
@@ -39,6 +46,11 @@ class Folder:
     """
 
     def __init__(self, path: str) -> None:
+        if storage.is_remote(path):
+            raise SettingsError(
+                f"a job on this machine needs a folder here, not {path}. Copy its output there, or"
+                " name a runner after --."
+            )
         self.path = Path(path).absolute()
         self.checkpoint, self.staging = self.path / FOLDER, self.path / ".staging"
         self.path.mkdir(parents=True, exist_ok=True)
@@ -78,51 +90,128 @@ class Folder:
         for name in OUTPUTS:
             (self.path / name).mkdir(exist_ok=True)
         self._publish()
+        for output in OUTPUTS:
+            self._mend(output)
+
+    def _files(self, output: str) -> list[Path]:
+        return sorted((self.path / output).glob("part-*.avro"))
+
+    def _mend(self, output: str) -> None:
+        """Cut the last file back to its whole blocks, if something has cut it short."""
+        for path in self._files(output)[-1:]:
+            name, size = self.manifest.last_files.get(output, ("", 0))
+            if name == path.name and size == path.stat().st_size:
+                return
+            whole = avro.whole_blocks(data := path.read_bytes())
+            if whole == data != b"" and not (name == path.name and len(data) < size):
+                return
+            logging.getLogger(__name__).warning(
+                "%s is damaged: it was cut short, and its last rows are lost",
+                path,
+            )
+            storage.write(f"{path}.damaged", data)
+            storage.write(str(path), whole) if whole else path.unlink()
+            self.manifest.doubtful, self.manifest.before = {}, None
 
     def _publish(self) -> None:
         for staged, target in self.manifest.to_publish.items():
             if (self.path / staged).exists():
                 storage.replace(self.path / staged, self.path / target)
+        for name in self.manifest.to_remove:
+            (self.path / name).unlink(missing_ok=True)
+        needed = self.manifest.log, self.manifest.before and self.manifest.before.log
         for stale in *self.checkpoint.glob("log-*.avro"), *self.checkpoint.glob(".*.tmp"):
-            if stale.name != self.manifest.log:
+            if stale.name not in needed:
                 stale.unlink()
-        shutil.rmtree(self.staging, ignore_errors=True)
+        self.discard_staged()
 
     def commit(self, new: Manifest) -> None:
         """Commit the staged output, and the log as far as `new` says."""
         new.commit = self.manifest.commit + 1
-        staged = {a: b for name in OUTPUTS for a, b in self._stage(name, new.commit)}
-        new.to_publish = staged | new.to_publish
+        new.last_files = {}
+        for output in OUTPUTS:
+            self._stage(output, new)
         manifest.write(str(self.checkpoint), new)
         self.manifest = new
         self._publish()
 
-    def _stage(self, output: str, commit: int) -> Iterable[tuple[str, str]]:
+    def _stage(self, output: str, new: Manifest) -> None:
+        old = {f"{output}/{path.name}": path for path in self._files(output)}
+        files = {name: path for name, path in old.items() if name not in new.to_remove}
+        files |= {to: self.path / staged for staged, to in new.to_publish.items() if to in old}
         parts = [Path(path) for path in storage.files_in(str(self.staging / output))]
-        if not parts:
-            return
-        last = max((self.path / output).glob("part-*.avro"), default=None)
         for index, part in enumerate(parts):
-            target = f"{output}/part-{commit:09}-{index}.avro"
-            if len(parts) == 1 and last and last.stat().st_size < avro.FULL_FILE:
+            target = f"{output}/part-{new.commit:09}-{index}.avro"
+            if (
+                len(parts) == 1
+                and files
+                and files[last := max(files)].stat().st_size < avro.FULL_FILE
+            ):
                 header = avro.header_of(added := part.read_bytes())
-                whole, extends = avro.appended(last.read_bytes(), header, added[len(header) :])
+                whole, extends = avro.appended(
+                    files[last].read_bytes(), header, added[len(header) :]
+                )
                 if extends:
                     storage.write(str(part), *whole)
-                    target = f"{output}/{last.name}"
-            yield str(part.relative_to(self.path)), target
+                    target = last
+            new.to_publish[str(part.relative_to(self.path))], files[target] = target, part
+        if files:
+            new.last_files[output] = Path(max(files)).name, files[max(files)].stat().st_size
 
-    def staged_without(self, key: str) -> dict[str, str]:
-        """Stage a copy, less a key's rows, of each output file that has any."""
-        renames = {}
+    def has_grown_within_a_row(self) -> bool:
+        """Whether the last commit took a row as whole that was still being written."""
+        for path, size in self.manifest.doubtful.items():
+            with suppress(FileNotFoundError), open(path, "rb") as file:
+                if os.pread(file.fileno(), 1, size).strip(b"\r\n"):
+                    return True
+        return False
+
+    def go_back(self) -> None:
+        """To how it was before a doubtful commit."""
+        old = msgspec.structs.replace(
+            self.manifest.before or self.manifest, to_publish={}, to_remove=[]
+        )
         for output in OUTPUTS:
-            shutil.rmtree(self.staging / output, ignore_errors=True)
-            for path in map(Path, storage.files_in(str(self.path / output))):
-                reader = avro.open_rows(io.BytesIO(path.read_bytes()), str(path))
-                rows = list(reader)
-                if len(kept := [row for row in rows if (row["key"] or "") != key]) < len(rows):
-                    container = avro.Container(reader.writer_schema, reader.codec)
-                    staged = f"{self.staging.name}/{output}-{self.manifest.commit}-{path.name}"
-                    storage.write(str(self.path / staged), container.header, container.encode(kept))
-                    renames[staged] = f"{output}/{path.name}"
-        return renames
+            name, size = old.last_files.get(output, ("", 0))
+            for path in self._files(output):
+                if path.name > name:
+                    old.to_remove.append(f"{output}/{path.name}")
+                elif path.name == name:
+                    old.to_publish |= self._restaged(path, path.read_bytes()[:size])
+        self.commit(old)
+        self._recover()
+
+    def _restaged(self, path: Path, *parts: bytes) -> dict[str, str]:
+        output = path.parent.name
+        staged = f"{self.staging.name}/{output}-{self.manifest.commit}-{path.name}"
+        storage.write(str(self.path / staged), *parts)
+        return {staged: f"{output}/{path.name}"}
+
+    def staged_without(
+        self, unwanted: Callable[[Any], bool], outputs: Iterable[str] = OUTPUTS
+    ) -> dict[str, Any]:
+        """Stage a copy of each file that has such rows, less them. Returns a manifest's fields."""
+        renames, emptied = dict[str, str](), []
+        for path in (path for output in outputs for path in self._files(output)):
+            reader = avro.open_rows(io.BytesIO(path.read_bytes()), str(path))
+            rows = list(reader)
+            if not (kept := [row for row in rows if not unwanted(row)]):
+                emptied.append(str(path.relative_to(self.path)))
+            elif len(kept) < len(rows):
+                version = {avro.VERSION_KEY: reader.metadata[avro.VERSION_KEY]}
+                container = avro.Container(reader.writer_schema, reader.codec, **version)
+                renames |= self._restaged(path, container.header, container.encode(kept))
+        return {"to_publish": renames, "to_remove": emptied}
+
+    def discard_staged(self) -> None:
+        shutil.rmtree(self.staging, ignore_errors=True)
+
+    def rejected_places(self) -> dict[str, set[str]]:
+        """By source. Format 1 kept rejections whose rows were later learnt, so its are left out."""
+        places = defaultdict(set)
+        for path in self._files("rejected"):
+            reader = avro.open_rows(io.BytesIO(path.read_bytes()), str(path))
+            for row in reader if reader.metadata[avro.VERSION_KEY] != "1" else ():
+                if not row["reason"].startswith(UNFINISHED):
+                    places[row["place"].rpartition(":")[0]].add(row["place"])
+        return dict(places)

@@ -1,12 +1,14 @@
 """The local job: read a slice, run the graph over it, commit, and again."""
 
+import copy
 import importlib
+import os
 import threading
 import time
+import zlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -20,15 +22,24 @@ from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder, write_log
+from bayes_stream.job.local.opening import opening_plan, sources_named
+from bayes_stream.job.local.progress import Progress
 from bayes_stream.job.local.slices import Slice, Slicer
-from bayes_stream.job.plan import make_plan, offsets_learnt
-from bayes_stream.job.sources import Options
-from bayes_stream.job.topics import Topic, topics_in
+from bayes_stream.job.plan import make_plan, remembered
+from bayes_stream.job.settings import merged
+from bayes_stream.job.sources import Options, by_kind
+from bayes_stream.job.sources.pipes import Pipes
+from bayes_stream.job.topics import Topic
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.shards.cache import CACHE, new_stamp
-from bayes_stream.learner.shards.origins import entries_in
+from bayes_stream.learner.shards.origins import (
+    entries_in,
+    recipe_of,
+    require_same_model,
+    snapshots_of,
+)
 from bayes_stream.learner.shards.shard import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG, Block, Shard
 
 if TYPE_CHECKING:
@@ -39,23 +50,23 @@ _SNAPSHOT_LAST = 0.25  # a snapshot at the end saves `show` and `predict` a repl
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
 
 
-@dataclass
-class Progress:
-    """Of this run. `all_time` holds the folder's totals."""
-
-    read: int = 0
-    totals: Counter[str] = field(default_factory=Counter)
-    all_time: Mapping[str, float] = field(default_factory=dict)
-    share: float | None = None  # of the input's bytes
-    keys: int = 0
-    types: dict[str, str] = field(default_factory=dict)  # of the features
-    has_hypotheses: bool = False
-
-
 def _warm_up() -> None:
     """Beam and Numba take a second to load, which a reading process can put to use."""
     importlib.import_module("bayes_stream.job.local.graph")
     tokenize("")
+
+
+def _absolute(path: str) -> str:
+    return path if storage.is_remote(path) else os.path.realpath(path)
+
+
+def _start_of(path: str, entries: list[Entry]) -> tuple[str, int]:
+    return _absolute(path), sum(zlib.crc32(entry.data) for entry in entries if entry.kind == "seed")
+
+
+def _can_wait(slicer: Slicer) -> bool:
+    """Whether a slice that is not committed would be read again."""
+    return Pipes not in by_kind(slicer.names)
 
 
 def _snapshot_at(piece: Slice) -> float:
@@ -69,18 +80,20 @@ class LocalJob:
         given: Mapping[str, Any],
         start_from: str | None = None,
         publish: str | None = None,
+        inputs: Sequence[str] = (),
     ) -> None:
+        """Told its `inputs`, a job that has learnt nothing may begin again with other settings."""
         self._publish = Topic.parse(publish) if publish else None
-        self._inherits = bool(start_from)
-        self._folder = Folder(out)
+        self._start_from, self._given, self._folder = start_from, given, Folder(out)
         try:
-            # Until a record has been accepted, a run may put right how the input is read.
+            if self._folder.has_grown_within_a_row():
+                self._folder.go_back()
             old = self._folder.manifest
-            self._resuming = bool(old.totals.get("accepted"))
-            self._base = old if self._resuming else Manifest()
-            self._plan = make_plan(given, start_from, self._base.settings, self._base.job, out)
-            self._recipe = self._plan.recipe
+            self._plan, self._resuming = opening_plan(old, given, start_from, inputs, out)
+            self._base, self._recipe = old if self._resuming else Manifest(), self._plan.recipe
             self._graph: SliceGraph | None = None
+            self.progress, self._names = Progress(), inputs
+            self._sure_progress: Progress | None = None  # before a doubtful commit
             self._load()
         except BaseException:
             self._folder.close()
@@ -91,14 +104,48 @@ class LocalJob:
 
     def _load(self) -> None:
         """Reading the whole checkpoint now shows any damage before anything is added to it."""
-        shard = Shard(entries_in(Saved(str(self._folder.checkpoint))) if self._resuming else ())
-        if self._base.format < VERSION:
-            shard = Shard(map(self._recipe.up_to_date, shard.entries()))
-            self._save(shard.entries(), format=VERSION)
+        saved = Saved(str(self._folder.checkpoint))
+        shard = Shard(entries_in(saved) if self._base.log else ())
+        if self._base.log:
+            shard = self._adjusted(shard, saved)
         self._clock, self._due = shard.clock, shard.due
-        self.progress = Progress(all_time=self._base.totals, keys=len(shard.logs))
-        self._keys_at_start = set(shard.logs)
+        self.progress.all_time, self.progress.keys = self._base.totals, set(shard.logs)
         CACHE.put(self._base.stamp or new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
+
+    def _adjusted(self, shard: Shard, saved: Saved) -> Shard:
+        """In this format, under these settings, and with any newer model to start keys from."""
+        base, entries, changes = self._base, None, dict[str, Any]()
+        if base.format < VERSION:
+            shard = Shard(entries := list(map(self._recipe.up_to_date, shard.entries())))
+        if base.settings != self._recipe.settings:
+            old = recipe_of(saved, allow_imports=True)
+            if old.settings["model"] != self._recipe.settings["model"]:
+                shard = Shard(entries := snapshots_of(shard, old))
+            CACHE.clear()
+        if start := self._newer_start(shard):
+            changes["start"], added = start
+            shard = Shard(entries := [*shard.entries(), *added])
+        if entries is not None or self._plan.corrected or base.settings != self._recipe.settings:
+            corrected = base.corrected or self._plan.corrected
+            self._plan = self._plan._replace(corrected=False)
+            self._save(entries, format=VERSION, corrected=corrected, stamp=new_stamp(), **changes)
+        return shard
+
+    def _newer_start(self, shard: Shard) -> tuple[tuple[str, int], list[Entry]] | None:
+        """Its seed, and from another job than before, the keys that are not here."""
+        path, (old_path, old_checksum) = self._start_from, self._base.start
+        if not path or (_absolute(path) == old_path and not storage.exists(path)):
+            return None
+        given = merged(remembered(self._base.settings, self._base.job), self._given)
+        plan = make_plan(given, path, {}, {}, str(self._folder.path))
+        require_same_model(self._recipe.settings["model"], plan.recipe.settings["model"], path)
+        entries = plan._replace(layout=self._plan.layout).first_entries()
+        if (start := _start_of(path, entries)) == (old_path, old_checksum):
+            return None
+        with_keys = old_path not in ("", start[0])
+        return start, [
+            e for e in entries if e.kind == "seed" or (with_keys and e.key not in shard.logs)
+        ]
 
     def run(
         self,
@@ -109,29 +156,48 @@ class LocalJob:
         reader: Helper | None = None,
     ) -> Progress:
         """Until the inputs end or `stop` is set. `tell` hears of each commit."""
-        stop, slicer = stop or threading.Event(), self._slicer(names, follow)
+        self._names, stop = names, stop or threading.Event()
+        while not self._take(self._slicer(names, follow), stop, tell, reader):
+            self._folder.go_back()
+            self._base, self._resuming, reader = self._folder.manifest, True, None
+            self.progress = self._sure_progress or self.progress
+            self._load()
+        self.progress.has_hypotheses = bool(self._plan.model.hypothesis_names)
+        return self.progress
+
+    def _take(
+        self, slicer: Slicer, stop: threading.Event, tell: Callable[..., Any], reader: Helper | None
+    ) -> bool:
+        """Returns False, having committed no more, if the last commit is to be taken back."""
         with closing(reader.ahead(slicer.slices) if reader else slicer.slices()) as slices:
             _warm_up()
             busy_at, looked_at = time.monotonic(), time.process_time()
             while not stop.is_set() and (piece := next(slices, None)):
-                if piece.keyed and not self._plan.layout.key:  # so later runs require them too
-                    layout = msgspec.structs.replace(self._plan.layout, key="key")
-                    self._plan = self._plan._replace(layout=layout)
+                if self._folder.has_grown_within_a_row() and _can_wait(slicer):
+                    return False
+                self._plan = self._plan._replace(layout=piece.layout)
+                self.progress.files, self.progress.layout = piece.files, piece.layout
                 quiet = 0 if piece.records else time.monotonic() - busy_at
-                release = self._release(piece.last, follow, quiet)
-                if piece.records or release is not None or (piece.last and self.progress.read):
-                    block = Block(piece.batches, release, _snapshot_at(piece), ending=piece.last)
-                    self._commit(piece, block)
+                release = self._release(piece.last, slicer.options.follow, quiet)
+                is_due = release is not None or piece.again or (piece.ending and self.progress.read)
+                if piece.size or piece.records or is_due or (piece.last and self._has_yet_to_begin):
+                    self._commit(
+                        piece,
+                        Block(piece.batches, release, _snapshot_at(piece), ending=piece.ending),
+                    )
                     busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
-                elif piece.last:
+                elif piece.last or piece.again is not None:
                     self._note_positions(piece)
                 else:  # looking for input takes a hundredth of a core at most
                     nap = 100 * (time.process_time() - looked_at)
                     stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
                 looked_at = time.process_time()
-        self.progress.has_hypotheses = bool(self._plan.model.hypothesis_names)
-        return self.progress
+        return True
+
+    @property
+    def _has_yet_to_begin(self) -> bool:
+        return bool(self._start_from) and not self._base.log
 
     def _release(self, last: bool, follow: bool, quiet: float) -> int | None:
         """Up to when the events that wait for their turn may have it, whatever their key."""
@@ -145,41 +211,50 @@ class LocalJob:
 
     def _slicer(self, names: Sequence[str], follow: bool) -> Slicer:
         plan = self._plan
-        positions = offsets_learnt(plan.start, topics_in(names)) | self._base.positions
+        positions = self._base.positions if self._base.log else plan.positions(names)
         return Slicer(
             names=names,
             options=Options(plan.job.input, plan.layout, follow, str(self._folder.path), positions),
             most_records=plan.job.slice,
             model=self._recipe.model.description(),
-            keyed=False if self._resuming else None,
-            is_new=not self._resuming,
-            trained=self._inherits,
+            is_new=not self._base.totals.get("accepted"),
+            trained=bool(self._start_from or self._base.start[0]),
+            needs_times=plan.job.stream.needs_times,
+            again=self._folder.rejected_places() if self._base.corrected else None,
         )
 
     def _save(self, whole: list[Entry] | None = None, **changes: Any) -> None:
         """Commit what is staged, with changes to the manifest, and perhaps a `whole` new log."""
-        fixed = {"settings": self._recipe.settings, "job": self._plan.to_store(), "to_publish": {}}
+        fixed: dict[str, Any] = {"settings": self._recipe.settings, "job": self._plan.to_store()}
+        fixed |= {"to_publish": {}, "to_remove": [], "doubtful": {}, "before": None}
         if whole is not None:
             fixed |= write_log(self._folder.checkpoint, whole, True, self._recipe.settings)
         self._folder.commit(msgspec.structs.replace(self._base, **fixed | changes))
         self._base = self._folder.manifest
 
     def _begin(self) -> None:
-        """Commit the state that the job starts from."""
+        """Commit the state that the job starts from, without the output of any false start."""
         entries = self._plan.first_entries()
         if self._plan.start:
             shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
             reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
             staged = self._folder.staging / "reports/inherited.avro"
             storage.write(str(staged), container.header, container.encode(reports))
-        self._save(entries, stamp=new_stamp())
+        again = sources_named(self._names)
+
+        def is_stale(row: Any) -> bool:
+            source = row.get("place", "").rpartition(":")[0]
+            return "place" not in row or not again.isdisjoint([source, source.rpartition("/")[0]])
+
+        start = _start_of(self._start_from, entries) if self._start_from else ("", 0)
+        positions = self._plan.positions(self._names)
+        stale = self._folder.staged_without(is_stale)
+        self._save(entries, stamp=new_stamp(), start=start, positions=positions, **stale)
+        self.progress.keys = {entry.key for entry in entries if entry.kind != "seed"}
 
     def _learn(self, block: Block) -> tuple["Commit", dict[str, Any]]:
         if not self._base.log:
             self._begin()
-        elif self._base.settings != self._recipe.settings:  # an adjustable one has changed
-            CACHE.clear()
-            self._save()
         if not self._graph:
             from bayes_stream.job.local.graph import SliceGraph
 
@@ -189,35 +264,59 @@ class LocalJob:
         return self._graph.run(block)
 
     def _commit(self, piece: Slice, block: Block) -> None:
-        change, log = self._learn(block)
-        totals = Counter(self._base.totals)
-        totals.update(
-            change.totals | {"accepted": max(piece.records - change.totals.get("rejected", 0), 0)}
-        )
-        self._save(stamp=change.stamp, positions=piece.positions, totals=dict(totals), **log)
+        change, changes = self._learn(block)
+        totals, again = Counter(self._base.totals), set(piece.again or ())
+        totals.update(change.totals)
+        totals["accepted"] += max(piece.records - change.totals.get("rejected", 0), 0)
+        totals["rejected"] -= len(again)
+        if again:
+            changes |= self._folder.staged_without(lambda row: row["place"] in again, ["rejected"])
+        if piece.doubtful:
+            before = msgspec.structs.replace(self._base, doubtful={}, before=None)
+            changes |= {"doubtful": piece.doubtful, "before": before}
+            self._sure_progress = copy.deepcopy(self.progress)
+        changes |= {"corrected": self._base.corrected and piece.full and piece.again is not None}
+        self._save(stamp=change.stamp, positions=piece.positions, totals=dict(totals), **changes)
         self._clock, self._due = change.clock, change.due
         progress = self.progress
+        progress.all_time, progress.share = totals, piece.share
+        progress.read, progress.read_again = (
+            progress.read + piece.records,
+            progress.read_again + len(again),
+        )
+        for name in "passed", "notes", "hints", "guessed":
+            getattr(progress, name).update(getattr(piece, name))
+        progress.keys.update(piece.batches)
         progress.types |= change.types
-        progress.read += piece.records
         progress.totals.update(change.totals)
-        progress.all_time, progress.share, progress.keys = totals, piece.share, change.keys
+        progress.add_causes(change.causes)
 
     def _note_positions(self, piece: Slice) -> None:
         """So that the next run need not read a finished file again to know it."""
-        now, stored = map(msgspec.json.encode, (piece.positions, self._base.positions))
-        if self._base.log and now != stored:
-            self._save(positions=piece.positions)
+        base, (now, stored) = (
+            self._base,
+            map(msgspec.json.encode, (piece.positions, self._base.positions)),
+        )
+        if base.log and (now != stored or base.corrected):
+            self._save(
+                positions=piece.positions,
+                corrected=False,
+                doubtful=base.doubtful,
+                before=base.before,
+            )
 
     def drop(self, key: str, label: str | None = None) -> None:
         """Remove a key, with its rows in the output; or else retire one of its classes."""
-        if key not in self._keys_at_start:
+        if key not in self.progress.keys:
             raise StateError(
-                f"there is no key {key!r}, only {sorted(filter(None, self._keys_at_start))[:10]}"
+                f"there is no key {key!r}, only {sorted(filter(None, self.progress.keys))[:10]}"
             )
         parser = Parser(Layout(), self._recipe.model)
         parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
         change, log = self._learn(Block(parser.take()))
         if change.totals.get("rejected"):
             raise StateError(f"key {key!r} has no class {label!r} that can be retired")
-        renames = self._folder.staged_without(key) if label is None else {}
-        self._save(stamp=change.stamp, to_publish=renames, **log)
+        if label is None:
+            self._folder.discard_staged()
+            log |= self._folder.staged_without(lambda row: (row["key"] or "") == key)
+        self._save(stamp=change.stamp, **log)

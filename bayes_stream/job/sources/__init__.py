@@ -1,6 +1,6 @@
 """What a job reads. Each kind of source has its local reader and its Beam reader in one file."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from bayes_stream.formats.reading.records import Chunk
@@ -10,7 +10,7 @@ from bayes_stream.job.sources.kafka import Kafka
 from bayes_stream.job.sources.pipes import Pipes
 from bayes_stream.job.sources.pubsub import PubSub
 
-__all__ = ["Files", "Inputs", "Options", "by_kind"]
+__all__ = ["Files", "Inputs", "Options", "by_kind", "records_ahead"]
 
 KINDS: list[type[Source]] = [PubSub, Kafka, Pipes, Files]  # the first to claim a name has it
 
@@ -20,6 +20,11 @@ def by_kind(names: Sequence[str]) -> dict[type[Source], list[str]]:
     owners = [next(kind for kind in KINDS if kind.claims(name)) for name in names]
     kinds = (kind for kind in reversed(KINDS) if kind in owners)
     return {kind: [n for n, owner in zip(names, owners) if owner is kind] for kind in kinds}
+
+
+def records_ahead(names: Sequence[str], options: Options) -> Iterator[Any]:
+    chunks = (c for kind, own in by_kind(names).items() for c in kind.ahead(own, options))
+    return (record for chunk in chunks for record in chunk.records)
 
 
 class Inputs:
@@ -47,6 +52,22 @@ class Inputs:
             if (chunks := chunks + source.read(limit)) and type(source) is Files:
                 break
         return chunks
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        return self._sources[0].outcomes
+
+    def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
+        return (chunk for source in self._sources for chunk in source.again(places))
+
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
+        """With no sizes unless all are files: only those can be read again."""
+        chunks, sizes = self._sources[0].read_doubtful()
+        return chunks, sizes if len(self._sources) == 1 else {}
+
+    def acknowledge(self) -> None:
+        for source in self._sources:
+            source.acknowledge()
 
     def close(self) -> None:
         for source in self._sources:

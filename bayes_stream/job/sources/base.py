@@ -1,11 +1,10 @@
 """What every kind of input offers."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bayes_stream.formats.reading.readers import Reading
-from bayes_stream.formats.reading.records import Chunk, InputError, comparable
+from bayes_stream.formats.reading.records import Chunk, InputError, Reading, field_form
 from bayes_stream.learner.intake.layout import ROLES, Layout
 
 
@@ -15,11 +14,13 @@ class Options(NamedTuple):
     follow: bool = False
     out: str | None = None  # the job's own folder, which is no input
     positions: Mapping[str, Any] = {}  # how far its starting state has read, by source
+    wary: bool = True  # of learning a row twice or in part; if not, all of each file is just read
+    java_reader: bool = False  # as in a launch
 
     @property
     def likely_names(self) -> set[str]:
         """Those that would mark a row as the header."""
-        return {*map(comparable, [*ROLES, *self.fields.named])}
+        return {*map(field_form, [*ROLES, *self.fields.named])}
 
 
 class Source(abc.ABC):
@@ -40,6 +41,24 @@ class Source(abc.ABC):
         """PCollections of chunks."""
         raise InputError(f"{names[0]} can be read only on this machine, without a runner")
 
+    @staticmethod
+    def ahead(names: Sequence[str], options: Options) -> Iterator[Chunk]:
+        """All that they hold now, if it can be looked at without being taken."""
+        return iter(())
+
+    def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
+        """The records at these places, which were read before, by their sources."""
+        return iter(())
+
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
+        """Once `read` has no more: last rows that may yet grow, and the sizes of their files."""
+        return [], {}
+
+    @property
+    def outcomes(self) -> dict[str, str]:
+        """For each file: "read", "nothing new", or what it is if it was passed over."""
+        return {}
+
     def read(self, limit: int) -> list[Chunk]:
         """About `limit` records at most, or none if there are no more for now."""
         return []
@@ -58,6 +77,9 @@ class Source(abc.ABC):
     def share(self) -> float | None:
         """How much has been read, if that is known."""
         return None
+
+    def acknowledge(self) -> None:  # noqa: B027
+        """All that `read` has returned is committed."""
 
     def close(self) -> None:  # noqa: B027
         pass

@@ -1,68 +1,36 @@
-"""A job's input files, through growth, renaming, rotation and restarts."""
+"""A job's input files, through growth, renaming, rotation, copies and restarts."""
 
-import glob
 import logging
 import os
-import re
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
 
 from bayes_stream.formats import storage
-from bayes_stream.formats.reading.readers import (
-    COMPRESSIONS,
-    SAMPLE,
-    Position,
-    Reading,
-    TextReader,
-    format_of,
-    open_reader,
-)
-from bayes_stream.formats.reading.records import Chunk, InputError, blaming
+from bayes_stream.formats.reading.records import SAMPLE, Chunk, InputError, Position, blaming
+from bayes_stream.job.sources import ledger
 from bayes_stream.job.sources.base import Options, Source
+from bayes_stream.job.sources.ledger import Known, Ledger, Signature, signature
+from bayes_stream.job.sources.listing import Listing
 
-SETTLED = 10.0  # seconds; a followed file left alone so long is taken to end where it does
-_MOST_OPEN, _MOST_GONE = 64, 100
-_TELLING = 1024  # characters; two files that share fewer may do so by chance
+SETTLED = 10.0  # seconds; a file left alone so long is taken to end where it does
+_MOST_OPEN = 64
 _WITNESS = 64  # bytes kept of where reading stopped, to notice a truncation that has regrown
-_UNFINISHED = re.compile(r"^[._~]|\.(tmp|temp|part|partial|crdownload|swp)$", re.IGNORECASE)
 _log = logging.getLogger(__name__)
 
 
-class _Known(msgspec.Struct):
-    position: Position
-    seen: tuple[int, int] | None = None  # its size and time when it was read to its end
-    rotated: bool = False  # it is no input by name, but was renamed from one
-
-
-class _State(msgspec.Struct):
-    known: dict[str, _Known] = {}
-    gone: list[tuple[str, _Known]] = []  # may turn up under another name
-
-
-def _signature(status: os.stat_result) -> tuple[int, int]:
-    return status.st_size, status.st_mtime_ns
-
-
-def in_natural_order(paths: Iterable[str]) -> list[str]:
-    return sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
-
-
-def is_finished(path: str) -> bool:
-    """Whether its name is not that of a hidden file, or of one that is being written."""
-    return not _UNFINISHED.search(os.path.basename(path))
-
-
 class _Open:
-    def __init__(self, path: str, reading: Reading, wanted: Collection[str]) -> None:
+    def __init__(self, listing: Listing, path: str, name: str = "") -> None:
         self.file = open(path, "rb", buffering=0)  # noqa: SIM115
-        self.reader = open_reader(path, self.file, reading, wanted)
-        self.status = os.fstat(self.file.fileno())
-        compressed = Path(path).suffix.lower() in COMPRESSIONS
-        self._grows = type(self.reader) is TextReader and not compressed
+        try:
+            self.reader = listing.reader(path, name, self.file)
+        except BaseException:
+            self.close()
+            raise
+        self._inode, self._signature = os.fstat(self.file.fileno()).st_ino, signature(path)
         self.witness()
 
     def _last_read(self) -> bytes:
@@ -72,28 +40,31 @@ class _Open:
     def witness(self) -> None:
         self._witness = self._last_read()
 
-    def is_still(self, status: os.stat_result) -> bool:
+    def is_still(self, path: str) -> bool:
         """Whether the file at its path is this one, changed only by appending."""
-        if not self._grows:
-            return _signature(status) == _signature(self.status)
-        return status.st_ino == self.status.st_ino and self._last_read() == self._witness
+        if not self.reader.plain:
+            return signature(path) == self._signature
+        return os.stat(path).st_ino == self._inode and self._last_read() == self._witness
+
+    def close(self) -> None:
+        self.file.close()
 
 
 class Files(Source):
     """Files, folders and globs. A file is known by its content, so none is learnt twice."""
 
     def __init__(self, patterns: Sequence[str], options: Options) -> None:
-        self._patterns, self._follow = patterns, options.follow
-        self._reading, self._wanted = options.reading, options.likely_names
-        self._out = options.out and os.path.join(os.path.realpath(options.out), "")
-        self._state = msgspec.convert(options.positions.get("files", {}), _State)
+        self._listing, self._follow = Listing(patterns, options), options.follow
+        self._ledger, self._wary = Ledger(options.positions.get("files", {})), options.wary
         self._open: dict[str, _Open] = {}
-        self._unreadable: dict[str, tuple[int, int]] = {}
+        self._unreadable: dict[str, Signature | None] = {}
         self._queue: list[str] = []
-        for pattern in patterns:
-            if not (self._follow or self._expand(pattern)):
-                raise InputError(f"there is no input file at {pattern}")
-        self.bytes_read, self.size = 0, 0 if self._follow else sum(map(os.path.getsize, self.paths))
+        self._put_off: list[str] = []  # those whose last row may yet grow
+        self._has_read: set[str] = set()
+        if remote := next(filter(storage.is_remote, patterns), None):
+            raise InputError(f"{remote} can be read only on a runner; copy it to this machine")
+        self._paths = self._listing.paths()
+        self.bytes_read, self.size = 0, sum(map(os.path.getsize, self._paths))
 
     @staticmethod
     def claims(name: str) -> bool:
@@ -103,9 +74,20 @@ class Files(Source):
     def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:
         import apache_beam as beam
 
-        files = pipeline | "Files" >> beam.Create(matching_files(names))
-        read = beam.FlatMap(_chunks_of, options.reading, options.likely_names)
-        return [files | "Read" >> read.with_output_types(Any)]
+        listing = Listing(names, options)
+        files = pipeline | "Files" >> beam.Create(listing.paths())
+        for path, why in listing.passed.items():
+            _log.warning("Passed over %s: it is %s", path, why)
+        known = Ledger(options.positions.get("files", {}))
+        earlier = [each.position for _, each in (*known.gone, *known.known.items())]
+        return [files | "Read" >> beam.FlatMap(chunks_of, listing, earlier).with_output_types(Any)]
+
+    @staticmethod
+    def ahead(names: Sequence[str], options: Options) -> Iterator[Chunk]:
+        listing = Listing(names, options)
+        for path in listing.paths():
+            with suppress(InputError):  # it is named when its turn comes
+                yield from chunks_of(path, listing)
 
     @property
     def is_live(self) -> bool:
@@ -113,40 +95,19 @@ class Files(Source):
 
     @property
     def share(self) -> float | None:
-        return min(self.bytes_read / self.size, 1) if self.size else None
-
-    def _expand(self, pattern: str) -> list[str]:
-        paths = []
-        named = os.path.exists(pattern)
-        for match in [pattern] if named else in_natural_order(glob.iglob(pattern, recursive=True)):
-            if os.path.isdir(match):
-                inside = glob.iglob(os.path.join(glob.escape(match), "**"), recursive=True)
-                paths += [path for path in in_natural_order(inside) if self._is_input(path, True)]
-            elif named or self._is_input(match, False):
-                paths.append(match)
-        # A link to a file may be pointed elsewhere, so only links to folders are followed here.
-        return [
-            os.path.join(os.path.realpath(folder), name)
-            for folder, name in map(os.path.split, paths)
-        ]
-
-    def _is_input(self, path: str, needs_suffix: bool) -> bool:
-        if not is_finished(path) or (needs_suffix and not format_of(path)):
-            return False
-        ours = self._out and os.path.realpath(path).startswith(self._out)
-        return os.path.isfile(path) and not ours
-
-    @property
-    def paths(self) -> list[str]:
-        named = (path for pattern in self._patterns for path in self._expand(pattern))
-        return list({os.path.realpath(path): path for path in named}.values())
+        return min(self.bytes_read / self.size, 1) if self.size and not self._follow else None
 
     @property
     def positions(self) -> dict[str, Any]:
-        return {"files": msgspec.to_builtins(self._state)}
+        return {"files": self._ledger.export()}
 
-    def _is_final(self, path: str) -> bool:
-        return not self._follow or time.time() - os.stat(path).st_mtime > SETTLED
+    @property
+    def outcomes(self) -> dict[str, str]:
+        states = {p: "read" if p in self._has_read else "nothing new" for p in self._paths}
+        return states | dict.fromkeys(self._has_read, "read") | self._listing.passed
+
+    def _is_settled(self, path: str) -> bool:
+        return time.time() - os.stat(path).st_mtime > SETTLED
 
     def read(self, limit: int) -> list[Chunk]:
         for rescan in False, True:
@@ -158,42 +119,61 @@ class Files(Source):
                 self._queue.pop(0)
         return []
 
-    def _read_from(self, path: str, limit: int) -> Chunk | None:
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
+        paths, self._put_off = self._put_off, []
+        found = {path: chunk for path in paths if (chunk := self._read_from(path, 1, rest=True))}
+        sizes = {path: self._open[path].file.tell() for path in found if path in self._open}
+        return list(found.values()), sizes
+
+    def _read_from(self, path: str, limit: int, rest: bool = False) -> Chunk | None:
         try:
             with blaming(path):
-                status = os.stat(path)
-                if not (opened := self._reader_for(path, status)):
-                    return None
-                final, before = self._is_final(path), opened.file.tell()
-                chunk = opened.reader.read(limit, final)
+                return self._read_on(path, limit, rest)
         except InputError as error:
             self._close(path)
             if not self._follow:
                 raise
             if os.path.exists(path):  # it may be half written, so it is tried again when it changes
                 _log.warning("%s", error)
-                self._unreadable[path] = _signature(os.stat(path))
+                self._unreadable[path] = signature(path)
             return None
+
+    def _read_on(self, path: str, limit: int, rest: bool) -> Chunk | None:
+        now = signature(path)
+        if not now or not (opened := self._reader_for(path)):
+            return None
+        known, reader, before = self._ledger.known[path], opened.reader, opened.file.tell()
+        settled, was_at_start = self._is_settled(path), not reader.position.done
+        final = settled or not self._follow
+        chunk = reader.read(limit, final)
+        if final and not chunk and reader.has_rest:
+            if rest or not (reader.plain and self._wary) or (settled and len(self._queue) > 1):
+                chunk = reader.read_rest()
+            else:
+                self._put_off.append(path)
         opened.witness()
         self.bytes_read += max(opened.file.tell() - before, 0)
-        known = self._state.known[path]
-        known.position = msgspec.structs.replace(opened.reader.position)
-        known.seen = _signature(status) if final and not chunk else None
+        known.position, known.modified = msgspec.structs.replace(reader.position), now[1]
+        known.seen = now if final and (rest or not chunk) and path not in self._put_off else None
+        if chunk:
+            self._has_read.add(path)
+            self._listing.passed.pop(path, None)
+        if chunk and chunk.records and was_at_start and known.position.done:
+            self._ledger.note_first(path, ledger.first_of(chunk))
         return chunk
 
-    def _reader_for(self, path: str, status: os.stat_result) -> _Open | None:
+    def _reader_for(self, path: str) -> _Open | None:
         if path in self._open:
-            return self._open[path] if self._open[path].is_still(status) else None
-        if path in self._state.known:
-            return self._resumed(path, self._state.known[path].position)
-        self._state.known[path] = _Known(Position())
-        return self._resumed(path, Position())
+            return self._open[path] if self._open[path].is_still(path) else None
+        known = self._ledger.known.get(path) or self._ledger.add(path)
+        self._catch_up(path)
+        return self._resumed(path, known.position)
 
     def _resumed(self, path: str, position: Position) -> _Open | None:
         self._close(path)
-        opened = _Open(path, self._reading, self._wanted)
-        if not opened.reader.resume(position):
-            opened.file.close()
+        opened = _Open(self._listing, path, self._ledger.name_of(path))
+        if position.done and not opened.reader.resume(position):
+            opened.close()
             return None
         if len(self._open) >= _MOST_OPEN:
             self._close(next(iter(self._open)))
@@ -204,113 +184,174 @@ class Files(Source):
 
     def _close(self, path: str) -> None:
         if opened := self._open.pop(path, None):
-            opened.file.close()
+            opened.close()
+
+    def _after(self, path: str, position: Position) -> bool | None:
+        """Whether a file has more after a position, or None if it does not start that way."""
+        with suppress(InputError), blaming(path), closing(_Open(self._listing, path)) as opened:
+            if opened.reader.resume(position):
+                return bool(opened.reader.read(1, True) or opened.reader.has_rest)
+        return None
+
+    def _catch_up(self, path: str, rotated_from: str | None = None) -> None:
+        """Skip as much of a file as was read under other names."""
+        own = self._ledger.known[path]
+        if path in self._listing.documents or not (self._wary and self._ledger.has_others(path)):
+            return
+        with closing(_Open(self._listing, path)) as probe:
+            opening = probe.reader.read(SAMPLE, True) or probe.reader.read_rest()
+            if opening and not opening.records:
+                opening = probe.reader.read(SAMPLE, True)
+        if not opening or not opening.records:
+            return
+        self._ledger.note_first(path, first := ledger.first_of(opening))
+        for old_path, old in self._ledger.relatives(path, first):
+            is_gone, varied = (
+                self._ledger.is_gone(old_path, old),
+                ledger.is_varied(opening, old.position),
+            )
+            sure = is_gone and rotated_from and ledger.is_kin(old_path, rotated_from)
+            likely = varied or (is_gone and ledger.was_moved(old_path, old, path))
+            if _progress(old) <= _progress(own) or not (sure or likely):
+                continue
+            if (more := self._after(path, old.position)) is not None:
+                if more and not (sure or ledger.is_substantial(old.position)):
+                    continue
+                own.position = old.position
+                if is_gone:
+                    self._ledger.succeed(path, old_path, old)
+            elif is_gone or not varied or not (part := self._part_of(path, old_path, old)):
+                continue
+            else:
+                own.position = part
+            if not is_gone:
+                self._listing.passed[path] = f"a copy of {old_path}"
+            return
+
+    def _part_of(self, path: str, longer_path: str, longer: Known) -> Position | None:
+        """The end of a file, if it is an earlier copy of a longer one."""
+        with closing(_Open(self._listing, path)) as opened:
+            while opened.reader.read(SAMPLE, True):
+                if opened.reader.position.done > longer.position.done:
+                    return None
+            end = opened.reader.position
+        is_part = ledger.is_substantial(end) and self._after(longer_path, end) is not None
+        return end if is_part else None
 
     def _scan(self) -> list[str]:
         """The files that may have something new, rotated ones first."""
-        known, paths = self._state.known, self.paths
-        followed = {*paths, *(path for path in known if known[path].rotated)}
-        lost = [path for path in list(known) if not self._is_intact(path, path in followed)]
+        known, self._paths = self._ledger.known, self._listing.paths()
+        followed = {*self._paths, *(path for path in known if known[path].rotated)}
+        lost = {path: known[path] for path in known if not self._is_intact(path, path in followed)}
         for path in lost:
             self._close(path)
-            self._state.gone.append((path, known.pop(path)))
-        siblings = [s for path in lost for s in _siblings(path)] if self._follow else []
-        for path in dict.fromkeys([*siblings, *paths]):
-            if path not in known and self._recognise(path, path in siblings):
-                known[path].rotated = path in siblings
-        del self._state.gone[:-_MOST_GONE]
-        for path in lost:
-            if path in paths and any(path == old for old, _ in self._state.gone):
-                _log.warning("%s was truncated or replaced, so it is read from its start", path)
-        rotated = [path for path in known if known[path].rotated and self._follow]
-        return [path for path in dict.fromkeys([*rotated, *paths]) if self._has_news(path)]
+            self._ledger.lose(path)
+        for path in lost.keys() & self._paths:
+            self._find_rotations(path, lost[path])
+        for path in lost.keys() & self._paths:
+            self._check_replaced(path, lost[path])
+        rotated = sorted((p for p in known if known[p].rotated), key=lambda p: known[p].modified)
+        found = [p for p in dict.fromkeys([*rotated, *self._paths]) if self._has_news(p)]
+        for path in found:
+            if path in self._open and self._ledger.has_others(path):
+                self._close(path)  # another copy may have got further
+        self._put_off = [path for path in self._put_off if path not in found]
+        return found
 
     def _is_intact(self, path: str, followed: bool) -> bool:
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:
-            return False
-        known = self._state.known[path]
-        if not followed or _signature(status) in (known.seen, self._unreadable.get(path)):
+        known, now = self._ledger.known[path], signature(path)
+        if now and (not followed or now in (known.seen, self._unreadable.get(path))):
             return True
-        if path in self._open and self._open[path].is_still(status):
+        if now and path in self._open and self._open[path].is_still(path):
             if known.seen:
                 self._open[path].reader.rewind()
             return True
-        if self._try_resuming(path, known.position):
-            return True
+        with suppress(InputError), blaming(path):
+            return self._resumed(path, known.position) is not None
+        return bool(now) and not known.position.done
+
+    def _recognised(self, path: str, rotated_from: str | None = None) -> bool:
+        """Whether a file that is not known holds content that is."""
+        if path not in self._ledger.known:
+            self._ledger.add(path)
+            with suppress(InputError), blaming(path):
+                self._catch_up(path, rotated_from)
+            if not self._ledger.known[path].position.done:
+                self._ledger.forget(path)
+        return path in self._ledger.known
+
+    def _find_rotations(self, path: str, old: Known) -> None:
+        """Where its old content went, and what it has held since."""
+        since = old.modified
+        for order, other in enumerate(ledger.rotations_of(path)):
+            if other in self._ledger.known:
+                continue
+            modified, unfound = os.stat(other).st_mtime_ns, bool(old.position.done)
+            if self._recognised(other, path):
+                since = since or modified * (unfound and not old.position.done)
+            elif since and modified >= since and ledger.is_named_as_rotation(other, path):
+                self._ledger.add(other)
+            else:
+                continue
+            self._ledger.known[other].rotated = True
+            self._ledger.known[other].modified = modified + order
+
+    def _check_replaced(self, path: str, old: Known) -> None:
+        for other in self._paths if old.position.done else ():
+            self._recognised(other)
+        if not old.position.done or self._recognised(path):
+            return
+        copies = (p for p, known in self._ledger.known.items() if known.first == old.first)
+        if any(self._after(copy, old.position) is not None for copy in copies):
+            return
         if not self._follow:
             raise InputError(
                 f"{path} has changed within the part that this job has already learnt. Learn it"
                 " afresh in a new --out folder; or, if its records are new or have ids, give it a"
                 " new name. With --follow, a replaced file is read from its start."
             )
-        return False
-
-    def _try_resuming(self, path: str, position: Position) -> bool:
-        try:
-            with blaming(path):
-                return self._resumed(path, position) is not None
-        except InputError:
-            return False
-
-    def _recognise(self, path: str, is_rotation: bool) -> bool:
-        """Whether this is a file that we were reading under another name."""
-        gone, name = self._state.gone, os.path.basename(path)
-        if not gone or path in self._unreadable or not os.path.exists(path):
-            return False
-        namesakes = [entry for entry in gone if os.path.basename(entry[0]) == name]
-        for entry in *namesakes, *reversed(gone[-_MOST_GONE:]):
-            position, untouched = entry[1].position, entry[1].seen == _signature(os.stat(path))
-            likely = position.done >= _TELLING or (position.done and (is_rotation or untouched))
-            if likely and self._try_resuming(path, position):
-                gone.remove(entry)
-                self._state.known[path] = _Known(position)
-                return True
-        return False
+        _log.warning("%s was truncated or replaced, so it is read from its start", path)
 
     def _has_news(self, path: str) -> bool:
-        try:
-            signature = _signature(os.stat(path))
-        except FileNotFoundError:
-            return False
-        if self._unreadable.get(path) == signature:
+        if (now := signature(path)) is None or self._unreadable.get(path) == now:
             return False
         self._unreadable.pop(path, None)
-        return path not in self._state.known or self._state.known[path].seen != signature
+        known = self._ledger.known.get(path)
+        if known and path in self._put_off and path in self._open:
+            return now[0] != self._open[path].file.tell()
+        return not known or known.seen != now
+
+    def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
+        self._scan()
+        for path in self._paths:
+            self._recognised(path)
+        for path, known in list(self._ledger.known.items()):
+            for name in (name for name in known.names or [path] if name in places):
+                if self._after(path, known.position) is not None:
+                    chunks = chunks_of(path, self._listing, (), name, known.position.encoding)
+                    yield from (chunk.only(places[name]) for chunk in chunks)
 
     def close(self) -> None:
         for path in list(self._open):
             self._close(path)
 
 
-def _siblings(path: str) -> list[str]:
-    """Where a rotation may have put a file."""
-    folder, name = os.path.split(path)
-    found = glob.iglob(os.path.join(glob.escape(folder), glob.escape(name.split(".")[0]) + "*"))
-    return [other for other in found if other != path and os.path.isfile(other)]
+def _progress(known: Known) -> tuple[int, int]:
+    return known.position.done, known.position.place
 
 
-def matching_files(patterns: Sequence[str]) -> list[str]:
-    """On any of Beam's file systems."""
-    from apache_beam.io.filesystems import FileSystems
-
-    paths: list[str] = []
-    for pattern in patterns:
-        pattern = pattern if storage.is_remote(pattern) else os.path.abspath(pattern)
-        found = [file.path for file in FileSystems.match([pattern])[0].metadata_list]
-        found = [p for p in found if storage.is_file(p) and (p == pattern or is_finished(p))]
-        found = found or [
-            p for p in storage.files_in(pattern, "") if format_of(p) and is_finished(p)
-        ]
-        if not found:
-            raise InputError(f"there is no input file at {pattern}")
-        paths += in_natural_order(found)
-    return list(dict.fromkeys(paths))
-
-
-def _chunks_of(path: str, reading: Reading, wanted: set[str]) -> Iterator[Chunk]:
-    with blaming(path), storage.open_file(path) as file:
-        reader = open_reader(path, file, reading, wanted)
-        while chunk := reader.read(SAMPLE, final=True):
-            yield chunk
+def chunks_of(
+    path: str,
+    listing: Listing,
+    earlier: Sequence[Position] = (),
+    name: str = "",
+    encoding: str | None = None,
+) -> Iterator[Chunk]:
+    """A whole file, less the longest of the `earlier` starts that it has."""
+    starts = sorted(filter(ledger.is_substantial, earlier), key=lambda start: -start.done)
+    for start in *starts, Position(encoding=encoding):
+        with blaming(path), storage.open_file(path) as file:
+            if (reader := listing.reader(path, name or path, file)).resume(start):
+                while chunk := reader.read(SAMPLE, final=True) or reader.read_rest():
+                    yield chunk
+                return

@@ -1,23 +1,30 @@
 """Kafka topics."""
 
-import time
-from collections.abc import Mapping, Sequence
-from itertools import groupby
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
-from bayes_stream.formats.reading.records import Chunk, InputError
+from bayes_stream.formats.reading.records import SAMPLE, Chunk
+from bayes_stream.job.kafka.reader import Reader
+from bayes_stream.job.messages import Decoder
 from bayes_stream.job.sources.base import Options, Source
-from bayes_stream.job.topics import Decoder, Topic, kafka_library, topics_in
-
-_PATIENCE = 10.0  # seconds to wait for a broker
-_REFRESH = 30.0  # seconds between looks for new partitions
+from bayes_stream.job.topics import Topic, topics_in
 
 
 class Kafka(Source):
-    unbounded = True
+    unbounded, rewinds = True, False
 
     def __init__(self, names: Sequence[str], options: Options) -> None:
-        self._readers = {topic.place: _Reader(topic, options) for topic in topics_in(names)}
+        self._topics, self._reading = topics_in(names), options.reading
+        self._readers = {
+            topic.place: Reader(
+                topic,
+                Decoder(topic, options.reading),
+                options.positions.get(topic.place, {}),
+                options.follow,
+            )
+            for topic in self._topics
+        }
 
     @staticmethod
     def claims(name: str) -> bool:
@@ -32,7 +39,23 @@ class Kafka(Source):
 
     @property
     def positions(self) -> dict[str, Any]:
-        return {place: reader.state for place, reader in self._readers.items()}
+        return {place: dict(reader.offsets) for place, reader in self._readers.items()}
+
+    def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
+        for topic in self._topics:
+            offsets, wanted = dict(self._readers[topic.place].offsets), set[str]()
+            for number in offsets:
+                if own := places.get(f"{topic.url}/{number}"):
+                    offsets[number] = min(int(place.rpartition(":")[2]) for place in own)
+                    wanted.update(own)
+            lenient = topic._replace(options=topic.options | {"auto.offset.reset": "earliest"})
+            with closing(Reader(lenient, Decoder(topic, self._reading), offsets, False)) as reader:
+                while wanted and not reader.ended:
+                    yield from (chunk.only(wanted) for chunk in reader.read(SAMPLE))
+
+    def acknowledge(self) -> None:
+        for reader in self._readers.values():
+            reader.acknowledge(reader.offsets)
 
     def close(self) -> None:
         for reader in self._readers.values():
@@ -41,123 +64,44 @@ class Kafka(Source):
     @staticmethod
     def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:
         import apache_beam as beam
-        from apache_beam.io import kafka
 
-        from bayes_stream.beam.sinks import runs_on_flink
+        from bayes_stream.job.kafka.splittable import ReadLane
 
-        # On Flink the newer kind of read can emit nothing (apache/beam#20979).
-        flags = ["--experiments=use_deprecated_read"] if runs_on_flink(pipeline) else None
-        parts, decoder = [], Decoder(options.reading)
+        if options.java_reader:
+            return [_read_in_java(pipeline, topic, options) for topic in topics_in(names)]
+        parts = []
         for topic in topics_in(names):
-            messages = pipeline | f"Read {topic.name}" >> kafka.ReadFromKafka(
-                {"auto.offset.reset": "earliest", "isolation.level": "read_committed"}
-                | topic.client_settings,
-                [topic.name],
-                timestamp_policy=kafka.ReadFromKafka.create_time_policy,
-                with_metadata=True,
-                expansion_service=kafka.default_io_expansion_service(flags),
-            )
-            decode = beam.FlatMap(_decode, topic.url, decoder, _offsets(topic, options))
-            parts.append(messages | f"Decode {topic.name}" >> decode.with_output_types(Any))
+            topic.require_no_secrets()
+            offsets = options.positions.get(topic.place, {})
+            read = ReadLane(topic, Decoder(topic, options.reading), offsets, options.out)
+            lanes = pipeline | f"Lanes of {topic.name}" >> beam.Create(range(read.lanes))
+            parts.append(lanes | f"Read {topic.name}" >> beam.ParDo(read).with_output_types(Any))
         return parts
 
 
-def _offsets(topic: Topic, options: Options) -> dict[int, int]:
-    return {int(number): at for number, at in options.positions.get(topic.place, {}).items()}
+def _read_in_java(pipeline: Any, topic: Topic, options: Options) -> Any:
+    """A runner's state of format 1 has its offsets in this reader."""
+    import apache_beam as beam
+    from apache_beam.io import kafka
+
+    from bayes_stream.beam.sinks import runs_on_flink
+
+    # On Flink the newer kind of read can emit nothing (apache/beam#20979).
+    flags = ["--experiments=use_deprecated_read"] if runs_on_flink(pipeline) else None
+    ours = {"auto.offset.reset": "earliest", "isolation.level": "read_committed"}
+    messages = pipeline | f"Read {topic.name}" >> kafka.ReadFromKafka(
+        ours | {"bootstrap.servers": topic.host} | topic.options,
+        [topic.name],
+        timestamp_policy=kafka.ReadFromKafka.create_time_policy,
+        with_metadata=True,
+        expansion_service=kafka.default_io_expansion_service(flags),
+    )
+    learnt = options.positions.get(topic.place, {})
+    decode = beam.FlatMap(_decode, topic.url, Decoder(topic, options.reading), learnt)
+    return messages | f"Decode {topic.name}" >> decode.with_output_types(Any)
 
 
-def _decode(message: Any, url: str, decoder: Decoder, learnt: Mapping[int, int]) -> list[Chunk]:
-    if message.offset < learnt.get(message.partition, 0):
+def _decode(message: Any, url: str, decoder: Decoder, learnt: Mapping[str, int]) -> list[Chunk]:
+    if message.offset < learnt.get(str(message.partition), 0):
         return []
     return [decoder.chunk(f"{url}/{message.partition}", [message.value], [message.offset])]
-
-
-class _Reader:
-    """A topic, from the offsets in the job's checkpoint or else from its start."""
-
-    def __init__(self, topic: Topic, options: Options) -> None:
-        self._kafka, self._topic, self._follow = kafka_library(), topic, options.follow
-        self._decoder, self._offsets = Decoder(options.reading), _offsets(topic, options)
-        ours: dict[str, Any] = {"enable.auto.commit": False, "enable.partition.eof": True}
-        ours |= {
-            "log_level": 0,
-            "auto.offset.reset": "error",
-            "fetch.wait.max.ms": 100,
-            "fetch.queue.backoff.ms": 10,
-        }
-        self._consumer = self._kafka.Consumer(
-            {"group.id": "bayes-stream"} | topic.client_settings | ours
-        )
-        self._partitions: set[int] = set()
-        self._ends: dict[int, int] = {}  # of the partitions that have yet to be read that far
-        self._assign()
-
-    def _assign(self) -> None:
-        kafka, name = self._kafka, self._topic.name
-        self._assigned_at = self._heard_at = time.monotonic()
-        try:
-            found = self._consumer.list_topics(name, _PATIENCE).topics[name]
-            if found.error:
-                raise kafka.KafkaException(found.error)
-            for number in found.partitions.keys() - self._partitions:
-                partition = kafka.TopicPartition(name, number)
-                first, end = self._consumer.get_watermark_offsets(partition, _PATIENCE)
-                reset = self._topic.options.get("auto.offset.reset")
-                start = end if reset == "latest" else first
-                partition.offset = self._offsets.setdefault(number, start)
-                if reset and not first <= partition.offset <= end:
-                    partition.offset = start
-                if not first <= partition.offset <= end:
-                    raise InputError(
-                        f"{self._topic.url} partition {number} holds offsets {first} to {end}, but"
-                        f" this job is at {partition.offset}: records expired unread, or the topic"
-                        " was made anew. To go on regardless, add ?auto.offset.reset=earliest."
-                    )
-                if partition.offset < end:
-                    self._ends[number] = end
-                self._consumer.incremental_assign([partition])
-                self._partitions.add(number)
-        except kafka.KafkaException as error:
-            if not self._partitions:
-                raise InputError(f"cannot read {self._topic.url}: {error.args[0].str()}") from None
-
-    @property
-    def state(self) -> dict[str, int]:
-        return {str(partition): offset for partition, offset in self._offsets.items()}
-
-    @property
-    def ended(self) -> bool:
-        return not self._follow and not self._ends
-
-    def read(self, limit: int) -> list[Chunk]:
-        if self.ended:
-            return []
-        if self._follow and time.monotonic() - self._assigned_at > _REFRESH:
-            self._assign()
-        received = self._consumer.consume(min(limit, 10_000), 0.02)
-        if received:
-            self._heard_at = time.monotonic()
-        elif not self._follow and time.monotonic() - self._heard_at > 3 * _PATIENCE:
-            raise InputError(f"cannot read {self._topic.url}: the broker has stopped answering")
-        messages = [message for message in received if self._is_record(message)]
-        messages.sort(key=lambda message: message.partition())
-        return [self._chunk(n, list(run)) for n, run in groupby(messages, lambda m: m.partition())]
-
-    def _is_record(self, message: Any) -> bool:
-        if not (error := message.error()):
-            return True
-        if error.code() == self._kafka.KafkaError._PARTITION_EOF:
-            self._ends.pop(message.partition(), None)
-        elif not error.retriable():
-            raise InputError(f"cannot read {self._topic.url}: {error.str()}")
-        return False
-
-    def _chunk(self, partition: int, messages: list[Any]) -> Chunk:
-        values, offsets = [m.value() for m in messages], [m.offset() for m in messages]
-        self._offsets[partition] = offsets[-1] + 1
-        if offsets[-1] + 1 >= self._ends.get(partition, 0):
-            self._ends.pop(partition, None)
-        return self._decoder.chunk(f"{self._topic.url}/{partition}", values, offsets)
-
-    def close(self) -> None:
-        self._consumer.close()

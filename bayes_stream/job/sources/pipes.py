@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, cast
 
-from bayes_stream.formats.reading.readers import Reading, TextReader, open_reader
-from bayes_stream.formats.reading.records import Chunk, blaming
+from bayes_stream.formats.reading.readers import open_reader
+from bayes_stream.formats.reading.records import Chunk, Reading, blaming
 from bayes_stream.job.sources.base import Options, Source
 
 
@@ -45,6 +45,10 @@ class Pipes(Source):
         return [chunk for stream in self._streams if (chunk := stream.read(limit))]
 
     @property
+    def positions(self) -> dict[str, Any]:
+        return {"pipes": True}
+
+    @property
     def is_live(self) -> bool:
         return not all(stream.ended for stream in self._streams)
 
@@ -61,9 +65,9 @@ class _Stream:
         self.ended = False
 
     def read(self, limit: int) -> Chunk | None:
-        final = self._pipe.ended or type(self._reader) is not TextReader
+        final = self._pipe.ended or not self._reader.plain
         with blaming(self._name):
             self._pipe.deadline = time.monotonic() + 0.1
-            chunk = self._reader.read(limit, final)
+            chunk = self._reader.read(limit, final) or (self._reader.read_rest() if final else None)
         self.ended = final and not chunk
         return chunk

@@ -9,7 +9,12 @@ from uuid import UUID
 import numpy as np
 
 from bayes_stream.features.fields import spelling
-from bayes_stream.formats.reading.records import MAX_NESTING, MAX_RECORD_SIZE, comparable
+from bayes_stream.formats.reading.records import (
+    MAX_NESTING,
+    MAX_RECORD_SIZE,
+    exact_form,
+    field_form,
+)
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
 from bayes_stream.models.checks import checked_weight
 
@@ -34,7 +39,7 @@ def dig(value: Any, path: str) -> Any:
         return [dig(item, path) for item in value]
     first, _, rest = path.partition(".")
     if first not in record:
-        first = {comparable(name): name for name in record}[comparable(first)]
+        first = {field_form(name): name for name in record}[field_form(first)]
     return dig(record[first], rest) if rest else record[first]
 
 
@@ -46,7 +51,7 @@ def flatten(
         raise ValueError(f"it is nested more than {MAX_NESTING} deep")
     if (record := as_mapping(value)) is not None:
         for field, item in record.items():
-            if not taken or comparable(f"{name}.{field}") not in taken:
+            if not taken or field_form(f"{name}.{field}") not in taken:
                 flatten(f"{name}.{field}", item, into, taken, depth + 1)
     elif isinstance(value, LISTS):
         sets: dict[str, set[str | None]] = {}
@@ -84,6 +89,8 @@ def to_text(value: Any, _: Any = None) -> str | None:
         return None
     if isinstance(value, int | float):
         return spelling(value)
+    if type(value) is tuple and all(type(part) is str for part in value):
+        return "\n".join(value)  # the cells of a repeated column
     raise ValueError(f"a text was expected, not a {type(value).__name__}")
 
 
@@ -105,6 +112,8 @@ CONVERTERS: dict[str, Any] = {"text": to_text, "category": to_category, "number"
 def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
     """A key, an id or a class as text. None if it is missing."""
     if type(value) is not str:
+        if type(value) in (list, tuple) and len(value) < 2:
+            return to_name(value[0], what, longest) if value else None
         if value is None or (isinstance(value, float) and value != value):
             return None
         if isinstance(value, bytes):
@@ -118,11 +127,11 @@ def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
 
 
 def to_key(value: Any, _: Any = None) -> str:
-    return clean(to_name(value, "the key") or "")
+    return clean(exact_form(to_name(value, "the key") or ""))
 
 
 def to_id(value: Any, _: Any = None) -> str | None:
-    return to_name(value, "the id")
+    return exact_form(to_name(value, "the id") or "") or None
 
 
 def to_label(value: Any, _: Any = None) -> str | None:

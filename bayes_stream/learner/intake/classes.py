@@ -1,21 +1,18 @@
 """Labels to a model's classes."""
 
-import re
 from typing import Any
 
 from bayes_stream.features.fields import spelling
-from bayes_stream.formats.reading.records import comparable
+from bayes_stream.formats.reading.records import comparable, exact_form
 from bayes_stream.learner.events import RefusalError
 from bayes_stream.models.base import Model
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 
-_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
 _ALIASES = {True: ("1", "yes", "y"), False: ("0", "no", "n")}
 
 
 def _form(label: str) -> str:
-    """A CSV file has 1.0 where JSON has the number, so the two are one class here too."""
-    return _WHOLE_NUMBER.sub(r"\1", comparable(label))
+    return exact_form(comparable(label)).rstrip(".") or label
 
 
 def _forms(name: Any) -> list[str]:

@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from bayes_stream.features.fields import MAX_FIELDS
-from bayes_stream.formats.reading.records import comparable
+from bayes_stream.features.fields import TEXT_FIELD
+from bayes_stream.formats.reading.records import MAX_COLUMNS, field_form
 from bayes_stream.formats.reading.values import AmbiguousError, Conventions, to_number
 from bayes_stream.learner.events import Batch, Event, RefusalError, Untyped, rejection_of
 from bayes_stream.learner.intake.cells import CONVERTERS, to_category
@@ -55,7 +55,7 @@ def _is_code(value: Any) -> bool:
 
 
 class Known(msgspec.Struct):
-    columns: dict[str, Column] = {}  # by comparable name
+    columns: dict[str, Column] = {}  # by the form of their names
     of_labels: list[str] = []  # the fields, such as who gave it, that come only with a label
     texts_ahead: int = 0  # texts, less other records; while it is positive, the key reads texts
     has_labels: bool = False
@@ -75,6 +75,8 @@ class Intake:
     def take(self, batch: Batch, record_with: Callable[[str], Any], ahead: Sequence[Batch]) -> bool:
         """`record_with` finds a remembered record by id. Returns whether any event changed."""
         known, changed = self.known, False
+        if batch.untyped and batch.untyped.text and known.texts_ahead > 0:  # it has more fields now
+            known.texts_ahead, self.needs_snapshot = 0, True
         ids = cache(lambda: {event.id for event in _records_in(ahead)})
         for index, event in enumerate(batch.events):
             if type(event) is not Event:
@@ -113,7 +115,7 @@ class Intake:
         event.x = None
 
     def _has_a_column(self, x: Iterable[str]) -> bool:
-        return any(comparable(name) in self.known.columns for name in x)
+        return any(field_form(name) in self.known.columns for name in x)
 
     def _has_record(self, label: Event, record_with: Any, ahead: Iterable[Batch]) -> bool:
         """Whether any event with the same fields has the id of a record that has none of them.
@@ -137,22 +139,30 @@ class Intake:
         if event.doubt and not (known.has_labels or self._model.labels_learnt):
             raise RefusalError("no_label", event.doubt)
         x = self.read(event.x, untyped, None if self._model.classifies else event.label)
+        if type(x) is dict and len(known.columns) + len(x) > MAX_COLUMNS:
+            self._check_room(x)
         event.x, event.doubt = x, None
         known.texts_ahead += (type(x) is str) - (type(x) is dict)
         for name, value in x.items() if type(x) is dict else ():
             (self._by_name.get(name) or self._column(name, keep=True)).observe(value)
 
+    def _check_room(self, x: dict[str, Any]) -> None:
+        new = {field_form(name) for name in x if name not in self._by_name}
+        if len(self.known.columns) + len(new - self.known.columns.keys()) > MAX_COLUMNS:
+            reason = f"its fields would take the key past {MAX_COLUMNS:,}; name those to use"
+            raise RefusalError("too_large", reason)
+
     def _column(self, name: str, keep: bool = False) -> Column:
-        columns, form = self.known.columns, comparable(name)
+        columns, form = self.known.columns, field_form(name)
         column = columns.get(form) or Column(name)
-        if form in columns or (keep and len(columns) < MAX_FIELDS):
+        if form in columns or keep:
             self._by_name[column.name] = columns[form] = column
         return column
 
     def read(self, x: Any, untyped: Untyped | None, number: Any = None) -> Any:
         """A record with each value as its field's type, as far as that is known, if the model will
         take it and any number that is its label."""
-        if type(x) is dict and self.known.texts_ahead > 0:
+        if type(x) is dict and self.known.texts_ahead > 0 and not (untyped and untyped.text):
             reason = f"this key reads texts, but the record has only {list(x)!r:.300}"
             raise RefusalError("no_features", reason)
         if type(x) is dict and untyped:
@@ -166,7 +176,7 @@ class Intake:
         for name, value in x.items():
             column = self._by_name.get(name) or self._column(name)
             if name in untyped.declared:
-                typed[name] = value
+                typed[self._name_of_text(name, x) if name == untyped.text else name] = value
                 continue
             try:
                 value = self._read(value, column, untyped.conventions)
@@ -174,8 +184,17 @@ class Intake:
                 hint = "; name the fields to use" if self._field_type == "number" else ""
                 raise ValueError(f"field {name!r}: {error}{hint}") from None
             if value is not None:
-                typed[column.name] = value
+                typed[name if column.name in x else column.name] = value
         return typed
+
+    def _name_of_text(self, name: str, x: dict[str, Any]) -> str:
+        """A model that began with texts alone knows them by that name."""
+        known = self._model.text_fields
+        return (
+            TEXT_FIELD
+            if TEXT_FIELD in known and TEXT_FIELD not in x and name not in known
+            else name
+        )
 
     def _read(self, value: Any, column: Column, conventions: Conventions) -> Any:
         if type(value) is list:

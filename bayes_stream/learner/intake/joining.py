@@ -11,7 +11,6 @@ import numpy as np
 from msgspec.structs import astuple
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import spelling
 from bayes_stream.formats.reading.records import comparable
 from bayes_stream.learner.events import (
     FOREVER,
@@ -23,6 +22,7 @@ from bayes_stream.learner.events import (
     size_of,
 )
 from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.past import Past, Run, spelt
 
 NO_LABEL = math.nan
 
@@ -35,11 +35,13 @@ class Held(msgspec.Struct, array_like=True, gc=False):
     since: int | None
     label: int | float = NO_LABEL  # as learnt: a class's column, or the number
     forecast: bytes = b""  # while it waits for its label
+    echo: float | None = None  # the label of an older record with its id, that has come again
 
 
 class JoinState(msgspec.Struct):
     clock: int | None
     held: Array  # MessagePack, which is quicker to read when its types are known
+    past: list[Run] = []
 
 
 class Step(msgspec.Struct, gc=False):
@@ -90,21 +92,19 @@ class Memory(OrderedDict[str, Held]):
         self.size -= held.size
         return held
 
+    def take_oldest(self) -> Held:
+        held = self.popitem(last=False)[1]
+        self.size -= held.size
+        return held
+
     def put(self, id: str, held: Held) -> bool:
         """Returns whether that may have passed a limit."""
         self[id] = held
         self.size += held.size
-        return self._is_over()
+        return self.is_over()
 
-    def _is_over(self) -> bool:
+    def is_over(self) -> bool:
         return self.size > self._max_size or len(self) > self._max_count
-
-    def push(self, id: str, held: Held) -> None:
-        """Put one in, and let the oldest go unnoticed if that passes a limit."""
-        self[id] = held
-        self.size += held.size
-        while self.size > self._max_size or len(self) > self._max_count:
-            self.size -= self.popitem(False)[1].size
 
     def expire(self, clock: int | None) -> Iterator[Held]:
         while self:
@@ -112,14 +112,14 @@ class Memory(OrderedDict[str, Held]):
             if oldest.since is None:  # it came before any time was known
                 oldest.since = clock
             too_old = clock is not None and clock - (oldest.since or 0) > self._max_age
-            if not (too_old or self._is_over()):
+            if not (too_old or self.is_over()):
                 return
             yield self.take(id)
 
 
 class Joiner:
     """Remembers records by id, so that each is predicted once and learnt once, under its last
-    label and content. The clock follows records only: labels may run far ahead in a backfill."""
+    label. The clock follows records only: labels may run far ahead in a backfill."""
 
     def __init__(
         self,
@@ -137,15 +137,17 @@ class Joiner:
         self.records = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
+        self._past, self._returning = Past(policy.max_ids), set[str | None]()
         self.clock: int | None = None
         self._steps: list[Step] = []
 
     def steps(self, events: list[Event], source: str) -> list[Step]:
         records, labels, learnt = self.records, self.labels, self.learnt
+        returning = self._returning = self._past.among([event.id for event in events])
         for event in events:
             id = event.id
             try:
-                if id is not None and (event.x is None or id in learnt or id in records):
+                if id and (event.x is None or id in learnt or id in records or id in returning):
                     self._follow_up(id, event, source)
                 else:
                     self._admit(event, labels.take(id) if id and id in labels else None)
@@ -164,6 +166,8 @@ class Joiner:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
         over from before it was edited. Else keep it until one comes."""
         label, scored = carried, False
+        if early and (event.label is not None or not event.weight):
+            self._counters["duplicates"] += 1  # the record has no need of it
         if not event.weight:  # it is never to be learnt
             label = NO_LABEL
         elif event.label is not None:
@@ -190,16 +194,28 @@ class Joiner:
                 self._expire()
 
     def _remember(self, event: Event, label: float) -> None:
-        if event.id is not None:
-            self.learnt.push(event.id, Held(event, size_of(event.x), 0, label))
+        if event.id is not None and self.learnt.put(
+            event.id, Held(event, size_of(event.x), 0, label)
+        ):
+            while self.learnt.is_over():
+                self._let_go(self.learnt.take_oldest())
+
+    def _let_go(self, held: Held) -> None:
+        self._past.add(held.event.id or "", held.event.x, held.label)
+        self._returning.add(held.event.id)
 
     def _follow_up(self, id: str, event: Event, source: str) -> None:
         held = self.learnt.get(id) or self.records.get(id)
-        if held is None:
-            self._keep_label(id, event, source)
-        elif event.x and event.x != held.event.x and _spelt(event.x) != _spelt(held.event.x):
-            self._edit(id, held, event)
-        elif event.label is None or self._is_label(held, event.label):
+        if held is None and event.x is None:
+            self._label_alone(id, event, source)
+        elif held is None or (
+            event.x and event.x != held.event.x and spelt(event.x) != spelt(held.event.x)
+        ):
+            self._other_content(id, held, event)
+        elif event.label is None or self._is_label(held.label, event.label):
+            self._counters["duplicates"] += 1
+        elif not event.x and held.echo is not None and self._is_label(held.echo, event.label):
+            held.echo = None
             self._counters["duplicates"] += 1
         elif id in self.records:
             label, held.event.weight = self._resolve(event.label), _weight(event, held.event)
@@ -214,6 +230,42 @@ class Joiner:
             self._steps.append(Step(held.event, label, held.event.weight, False))
             self._remember(held.event, label)
             self._counters["corrections"] += 1
+
+    def _label_alone(self, id: str, event: Event, source: str) -> None:
+        learnt = self._past.label_of(id, None) if id in self._returning else None
+        if learnt is None or math.isnan(learnt):
+            self._keep_label(id, event, source)
+        elif self._is_label(learnt, event.label):
+            self._counters["duplicates"] += 1
+        else:
+            reason = "its record was learnt too long ago to correct; send the record with the label"
+            raise RefusalError("cannot_unlearn", reason)
+
+    def _other_content(self, id: str, held: Held | None, event: Event) -> None:
+        """An id alone does not show that two records are one."""
+        learnt = self._past.label_of(id, event.x) if id in self._returning else None
+        if learnt is not None and (event.label is None or self._is_label(learnt, event.label)):
+            self._counters["duplicates"] += 1
+            if held and event.label is None:
+                held.echo = learnt
+        elif learnt is not None and not math.isnan(learnt):
+            self._require_unlearning("its label cannot be corrected")
+            label, old = self._resolve(event.label), int(learnt) if self._classes else learnt
+            self._steps += (
+                Step(event, old, -event.weight, False),
+                Step(event, label, event.weight, False),
+            )
+            self._let_go(Held(event, 0, 0, label))
+            self._counters["corrections"] += 1
+        elif held and event.edits:
+            self._edit(id, held, event)
+        else:
+            if event.label is not None:
+                self._resolve(event.label)  # so that a refusal comes before anything changes
+            if held:
+                self._let_go((self.learnt if id in self.learnt else self.records).take(id))
+            self._counters["reused_ids"] += learnt is None and id in self._returning
+            self._admit(event, self.labels.take(id) if id in self.labels else None)
 
     def _edit(self, id: str, held: Held, event: Event) -> None:
         if id in self.learnt:
@@ -247,11 +299,15 @@ class Joiner:
         if self.labels.put(id, Held(event, size_of(event.label), max(times, default=None))):
             self._expire()
 
-    def _is_label(self, held: Held, label: Any) -> bool:
-        return held.label == (self._classes.find(label) if self._classes else label)
+    def _is_label(self, learnt: float, label: Any) -> bool:
+        if self._classes:
+            return learnt == self._classes.find(label)
+        return learnt in (label, float(np.float32(label)))  # as the past keeps it
 
     def _expire(self) -> None:
-        self._counters["expired_records"] += sum(1 for _ in self.records.expire(self.clock))
+        for held in self.records.expire(self.clock):
+            self._let_go(held)
+            self._counters["expired_records"] += 1
         for held in self.labels.expire(self.clock):
             self.give_up(held, "it had waited as long as the limits allow")
 
@@ -264,6 +320,7 @@ class Joiner:
         """Let go of the records learnt under a class, so that none is unlearnt a second time."""
         for id in [id for id, held in self.learnt.items() if held.label == column]:
             self.learnt.take(id)
+        self._past.forget_class(column)
 
     @property
     def _memories(self) -> dict[str, Memory]:
@@ -271,25 +328,19 @@ class Joiner:
 
     @property
     def nbytes(self) -> int:
-        return self.records.size + self.labels.size + self.learnt.size
+        return self.records.size + self.labels.size + self.learnt.size + self._past.nbytes
 
     def export(self) -> JoinState:
         held = {name: list(memory.values()) for name, memory in self._memories.items()}
         encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
-        return JoinState(self.clock, encoded)
+        return JoinState(self.clock, encoded, self._past.export())
 
     def restore(self, state: JoinState) -> None:
         self.clock = state.clock
+        self._past.restore(state.past)
         for name, items in _decode_memories(state.held.data).items():
             self._memories[name].update((held.event.id or "", held) for held in items)
             self._memories[name].size = sum(held.size for held in items)
-
-
-def _spelt(x: Any) -> Any:
-    """A record whose field has since changed its type is still the same record."""
-    if type(x) is not dict:
-        return x
-    return {name: v.decode() if type(v) is bytes else spelling(v) for name, v in x.items()}
 
 
 def _weight(label: Event, record: Event) -> float:

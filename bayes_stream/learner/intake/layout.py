@@ -8,17 +8,18 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from bayes_stream.formats import schemas
-from bayes_stream.formats.reading.records import comparable
+from bayes_stream.formats.reading.records import field_form
 
 if TYPE_CHECKING:  # Numba is slow to load
     from bayes_stream.models.base import Model
 
 ROLES = ("text", "label", "key", "id", "time")
+NO_LABEL = ("?", "n/a", "#n/a", "na", "<na>", "nan", "null", "\\n", "#ref!", "#value!", "#name?")
 FieldType = Literal["text", "category", "number", "any"]
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """Case and outer spaces in names do not matter, and a name may be a dotted path.
+    """Case, spaces, - and _ in names do not matter, and a name may be a dotted path.
 
     A part left as None is played by the field of its own name, in those records that have one.
     """
@@ -32,6 +33,9 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     features: list[str] | None = None  # if None: the text alone, or else every other field
     types: dict[str, FieldType] = {}
     keep: list[str] = []  # copied to predictions
+    ordinary: list[str] = []  # parts that no field plays, whatever its name
+    no_label: list[str] | None = None  # the labels that mean that there is none, if not the usual
+    edits: bool = False  # whether other content under a known id replaces that record
 
     def __post_init__(self) -> None:
         columns = self.kept_columns
@@ -60,19 +64,19 @@ def stored_layout(job: Mapping[str, Any]) -> Layout:
 
 
 def lacks(name: str, present: Collection[Any]) -> str:
-    by_form = {comparable(field): field for field in present}
-    close = difflib.get_close_matches(comparable(name), by_form, 1)
+    by_form = {field_form(field): field for field in present}
+    close = difflib.get_close_matches(field_form(name), by_form, 1)
     guess = f" Did you mean {by_form[close[0]]!r}?" if close else ""
     return f"no field {name!r}; its fields are {', '.join(map(repr, present)):.500}.{guess}"
 
 
 def with_types(model: "Model", given: Iterable[tuple[str, str]]) -> "Model":
     """The model, told the types of some fields if it takes several."""
-    types = {name: kind for name, kind in given if kind != "any"}
-    if not types or "types" not in model.settings():
+    if "types" not in model.settings():
         return model
-    typed = type(model)(
-        **model.settings() | {"types": {**(model.settings()["types"] or {}), **types}}
-    )
+    old = model.settings()["types"] or {}
+    if (types := {n: kind for n, kind in {**old, **dict(given)}.items() if kind != "any"}) == old:
+        return model
+    typed = type(model)(**model.settings() | {"types": types})
     typed.restore(model.export())
     return typed

@@ -2,7 +2,7 @@
 so it can run anywhere; `fields` is the half that learns from each key's stream."""
 
 import difflib
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -13,11 +13,14 @@ from msgspec.structs import astuple
 
 from bayes_stream.formats import kept
 from bayes_stream.formats.reading.records import (
+    MAX_COLUMNS,
     MAX_RECORD_SIZE,
+    SAMPLE,
     Chunk,
     Unreadable,
     as_text,
     comparable,
+    field_form,
     too_large,
 )
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
@@ -37,7 +40,8 @@ from bayes_stream.learner.events import (
 )
 from bayes_stream.learner.intake import cells
 from bayes_stream.learner.intake.cells import CONVERTERS, clean, to_name
-from bayes_stream.learner.intake.layout import ROLES, Layout, lacks
+from bayes_stream.learner.intake.guesses import count_times, holds_no_times
+from bayes_stream.learner.intake.layout import NO_LABEL, ROLES, Layout, lacks
 from bayes_stream.models.base import Model
 
 NO_KEY = ""
@@ -56,8 +60,9 @@ class _Shape(NamedTuple):
     weight: Any
     features: list[tuple[str, Any, Any]]  # its name to us and in the record, and any converter
     kept: list[Any]
+    guessed: dict[str, str]
     doubt: str | None
-    refusal: str | None
+    refusal: tuple[str, str] | None  # its code and reason
 
 
 class _Table:
@@ -104,10 +109,16 @@ class Parser:
         self._types = {name: kind for name, kind in types.items() if kind in CONVERTERS}
         self._types |= {layout.text: "text"} if layout.text else {}
         self._paths = [name for name in layout.named if "." in name]
-        self._taken = {comparable(name) for name in self._paths}
+        self._taken = {field_form(name) for name in self._paths}
         self._shapes: dict[tuple[Any, ...], _Shape] = {}
         self._batches: dict[str, list[Batch]] = {}
         self._keyless: list[Any] = []  # as they came, in case they turn out to need a key
+        self._no_label = set(
+            map(comparable, NO_LABEL if layout.no_label is None else layout.no_label)
+        )
+        self._has_times, self._not_times, self._met = bool(layout.time), 0, 0
+        self.notes: Counter[tuple[str, str]] = Counter()  # for a summary, by kind and subject
+        self.guessed: dict[str, str] = {}  # the fields that play the part of their name
         self.names: dict[Any, None] = {}  # of the first fields met
         self.count = 0  # since the last `take`
 
@@ -130,7 +141,9 @@ class Parser:
         return events
 
     def untyped(self, conventions: Conventions) -> Untyped:
-        return Untyped(conventions, list(self._types))
+        return Untyped(
+            conventions, list(self._types), (self._layout.features and self._layout.text) or None
+        )
 
     @property
     def keys(self) -> int:
@@ -158,6 +171,7 @@ class Parser:
     def parse(self, chunk: Chunk) -> tuple[list[str], list[AnyEvent]]:
         """Each record's key and event. Records with the same fields are read column by column."""
         records = list(chunk.records)
+        self._met += len(records)
         keys, events = [NO_KEY] * len(records), records.copy()
         if records and (self._paths or set(map(type, records)) != {dict}):
             keys, events = map(list, zip(*map(self._unwrapped, records)))
@@ -165,12 +179,27 @@ class Parser:
         for names, indices in _grouped([r if r is None else tuple(r) for r in records]).items():
             if names is not None:
                 table = _Table(_at(records, indices), chunk.conventions)
-                shape = self._shapes.get(names) or self._shape_of(names)
+                shape = self._shape_for(names, table.records)
                 own = table.column(shape.key, cells.to_key, NO_KEY)
                 made = self._events(table, shape, _at(chunk.places, indices))
                 for index, key, event in zip(indices, own, made):
                     keys[index], events[index] = keys[index] or key or NO_KEY, event
         return keys, events
+
+    def _shape_for(self, names: tuple[Any, ...], records: Sequence[Any]) -> _Shape:
+        """Until a field called time has held times, it may turn out to be an ordinary one."""
+        shape = self._shapes.get(names) or self._shape_of(names, self._layout.ordinary)
+        if len(self._shapes) >= _MAX_SHAPES:
+            self._shapes.clear()
+        self._shapes[names] = shape
+        if shape.time is not None and not self._has_times:
+            times, others = count_times(record[shape.time] for record in records)
+            self._not_times += others
+            if holds_no_times(times, self._not_times, self._met - len(records[SAMPLE:])):
+                return self._shape_of(names, [*self._layout.ordinary, "time"])
+            self._has_times = times > others
+        self.guessed |= shape.guessed
+        return shape
 
     def _unwrapped(self, record: Any) -> tuple[str, Any]:
         """The key that it came with, and the record as a dict, or else its event."""
@@ -199,15 +228,20 @@ class Parser:
 
     def _events(self, table: _Table, shape: _Shape, places: Sequence[int]) -> list[AnyEvent]:
         if shape.refusal:
-            return [Rejection("no_features", shape.refusal) for _ in places]
+            return [Rejection(*shape.refusal) for _ in places]
         xs = self._features(table, shape) if shape.features else table.texts(shape.text)
+        faults = len(table.errors)
         labels = table.column(shape.label, cells.to_label if self._classifies else to_number)
+        if self._classifies:
+            labels = self._without_blanks(labels)
+        self.notes["labelled", ""] += len(labels) - labels.count(None) + len(table.errors) - faults
         ids, times = table.column(shape.id, cells.to_id), table.column(shape.time, to_micros)
         weights = table.column(shape.weight, cells.to_weight, 1.0)
         if 0 in weights:
             labels = [label if weight else None for label, weight in zip(labels, weights)]
         own = [table.column(name, lambda value, _: kept.packed(value)) for name in shape.kept]
-        rest = repeat(None), map(list, zip(*own)) if own else repeat(None), repeat(shape.doubt)
+        columns = map(list, zip(*own)) if own else repeat(None)
+        rest = repeat(None), columns, repeat(shape.doubt), repeat(self._layout.edits)
         events: list[Any] = list(map(Event, xs, labels, ids, times, places, weights, *rest))
         for index, x in enumerate(xs):
             if type(x) is not str or not 0 < len(x) < MAX_RECORD_SIZE:
@@ -215,9 +249,17 @@ class Parser:
                     self._settle(events[index], table.records[index])
                 except RefusalError as error:
                     table.errors.setdefault(index, error)
+        if lacking := len(xs) if shape.features and "text" in self.guessed else xs.count(None):
+            kind = "no text" if shape.features or shape.text else "no field for text"
+            self.notes[kind, ", ".join(map(repr, table.records[0]))[:300]] += lacking
         for index, cause in table.errors.items():
             events[index] = _rejection(cause)
         return events
+
+    def _without_blanks(self, labels: list[Any]) -> list[Any]:
+        blanks = {name for name in set(labels) if name and comparable(name) in self._no_label}
+        self.notes.update({("no label", name): labels.count(name) for name in blanks})
+        return [None if label in blanks else label for label in labels] if blanks else labels
 
     def _features(self, table: _Table, shape: _Shape) -> list[Any]:
         xs: list[dict[str, Any]] = [{} for _ in table.records]
@@ -259,24 +301,24 @@ class Parser:
                 "no_features", f"it is no label for an id, and has {lacks(wanted, record)}"
             )
 
-    def _shape_of(self, names: tuple[Any, ...]) -> _Shape:
-        layout = self._layout
+    def _shape_of(self, names: tuple[Any, ...], ordinary: Sequence[str]) -> _Shape:
+        layout, given = self._layout, set(names)
         # Of names that differ only in case, the one spelt as the layout spells it is meant.
-        actual = {comparable(name): name for name in reversed(names)}
+        actual = {field_form(name): name for name in reversed(names)}
 
         def find(name: str | None) -> Any:
-            return name if name in names else actual.get(comparable(name)) if name else None
+            return name if name in given else actual.get(field_form(name)) if name else None
 
-        named = set(map(comparable, layout.parts.values()))
+        named = {*map(field_form, layout.parts.values()), *ordinary}
         roles = {
             role: find(getattr(layout, role) or (None if role in named else role)) for role in ROLES
         }
         roles["weight"], kept_names = find(layout.weight), list(map(find, layout.keep))
         spare = [name for name in names if name not in (*roles.values(), *kept_names, "")]
-        typed, read = {comparable(name): name for name in self._types}, self._model.fields_read
+        typed, read = {field_form(name): name for name in self._types}, self._model.fields_read
         features = []
         for wanted in self._wanted(roles, spare):
-            name = wanted if wanted in self._types else typed.get(comparable(wanted), str(wanted))
+            name = wanted if wanted in self._types else typed.get(field_form(wanted), str(wanted))
             if (found := find(wanted)) is not None and (read is None or name in read):
                 kind = "text" if found == roles["text"] else self._types.get(name, "")
                 convert = cells.to_seconds if found == roles["time"] else CONVERTERS.get(kind)
@@ -285,12 +327,23 @@ class Parser:
             roles["text"] = None
         if len(self.names) < _MAX_SHAPES:
             self.names |= dict.fromkeys(names)
-        refusal = None if features or roles["text"] is not None else self._misspelt(names, spare)
+        misspelt = None if features or roles["text"] is not None else self._misspelt(names, spare)
+        refusal = ("no_features", misspelt) if misspelt else None
+        if len(features) > MAX_COLUMNS:
+            refusal = (
+                "too_large",
+                f"it has {len(features):,} fields, and the limit is {MAX_COLUMNS:,}",
+            )
         doubt = self._doubt(names, spare, roles)
-        if len(self._shapes) >= _MAX_SHAPES:
-            self._shapes.clear()
-        shape = _Shape(**roles, features=features, kept=kept_names, doubt=doubt, refusal=refusal)
-        return self._shapes.setdefault(names, shape)
+        guessed = {role: name for role, name in roles.items() if name and role not in layout.parts}
+        return _Shape(
+            **roles,
+            features=features,
+            kept=kept_names,
+            guessed=guessed,
+            doubt=doubt,
+            refusal=refusal,
+        )
 
     def _wanted(self, roles: Mapping[str, Any], spare: list[Any]) -> list[Any]:
         """The features, unless the text is all."""
@@ -318,14 +371,14 @@ class Parser:
         if not label or roles["label"] is not None or self._content:
             return None
         unusable = roles["id"] is None and spare and roles["text"] is not None
-        if unusable or _is_misspelt(label, spare) or "label" in map(comparable, spare):
+        if unusable or _is_misspelt(label, spare) or "label" in map(field_form, spare):
             return f"no label has come, and it has {lacks(label, names)}"
         return None
 
 
 def _is_misspelt(name: str, fields: list[Any]) -> bool:
-    alike = [comparable(field) for field in fields if abs(len(str(field)) - len(name)) <= 1]
-    return bool(difflib.get_close_matches(comparable(name), alike, 1, 0.75))
+    alike = [field_form(field) for field in fields if abs(len(str(field)) - len(name)) <= 1]
+    return bool(difflib.get_close_matches(field_form(name), alike, 1, 0.75))
 
 
 def _as_record(record: Any) -> Mapping[Any, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from bayes_stream import migrations
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
@@ -27,7 +28,7 @@ def entries_in(saved: Saved, shard: int = 0, shards: int = 1) -> list[Entry]:
                 e for e in entries if _is_seed(e) or shard_of(e.key, file.shards) != file.shard
             ]
         entries += [e for e in found if _is_seed(e) or shard_of(e.key, shards) == shard]
-    return entries
+    return migrations.keys(entries) if shards == 1 else entries
 
 
 def _is_seed(entry: Entry) -> bool:
@@ -88,16 +89,20 @@ def carried_over(
     old = Recipe(recipe.model.fresh(), msgspec.convert(saved.settings["policy"], Policy))
     found = entries_in(saved, shard, shards)
     source = Shard(old.up_to_date(e) for e in found if _is_seed(e) or e.key != NO_KEY or not keyed)
-    entries = source.entries()
-    if old.policy != recipe.policy:  # events must be replayed under the rules that they met
-        entries = [entry for entry in entries if entry.kind in ("seed", "expired")]
-        for key in source.keys:
-            learner = source.learner(key, old)
-            times = learner.clock, learner.due, learner.remembered
-            entries.append(Entry(key, "snapshot", learner.to_bytes(), new_stamp(), *times))
+    entries = source.entries() if old.policy == recipe.policy else snapshots_of(source, old)
     if (only := _only_key(saved, old)) is not None:
         entries = [entry for entry in entries if not _is_seed(entry)]
         entries.append(Entry("", "seed", only))
+    return entries
+
+
+def snapshots_of(shard: Shard, old: Recipe) -> list[Entry]:
+    """Its state with no events to replay, as they must be under the rules that they met."""
+    entries = [entry for entry in shard.entries() if entry.kind in ("seed", "expired")]
+    for key in shard.keys:
+        learner = shard.learner(key, old)
+        times = learner.clock, learner.due, learner.remembered
+        entries.append(Entry(key, "snapshot", learner.to_bytes(), new_stamp(), *times))
     return entries
 
 

@@ -52,6 +52,7 @@ class Block(msgspec.Struct, omit_defaults=True):
     stamp: int = 0  # in a local job's slice, that of its checkpoint
     ending: bool = False  # whether the input ends with it
     digest: int = 0  # of the shard's whole input, if that is known
+    reached: dict[str, int] = {}  # the offsets that its topics had been read to
 
 
 encode_block = msgspec.msgpack.Encoder().encode

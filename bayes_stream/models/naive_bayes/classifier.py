@@ -75,6 +75,10 @@ class NaiveBayes(Model, base.Classifier):
         return self.half_life is None
 
     @property
+    def text_fields(self) -> Collection[str]:
+        return self._fields.texts
+
+    @property
     def labels_learnt(self) -> int:
         return round(sum(self.class_counts.values()))
 

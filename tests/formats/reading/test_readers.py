@@ -12,8 +12,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
-from bayes_stream.formats.reading.readers import Reading, open_reader
-from bayes_stream.formats.reading.records import MAX_RECORD_SIZE, InputError, Unreadable
+from bayes_stream.formats.reading.readers import open_reader
+from bayes_stream.formats.reading.records import MAX_RECORD_SIZE, InputError, Reading, Unreadable
 
 RECORDS = [{"text": 'Café, "au lait"\nplease', "label": "a"}, {"text": "tea; hot", "label": "b"}]
 CSV = 'text,label\n"Café, ""au lait""\nplease",a\ntea; hot,b\n'
@@ -25,7 +25,7 @@ def reader_of(name, file, **reading):
 
 
 def drain(reader, final=True, limit=1000):
-    chunks = iter(lambda: reader.read(limit, final), None)
+    chunks = iter(lambda: reader.read(limit, final) or (final and reader.read_rest()) or None, None)
     return [pair for chunk in chunks for pair in zip(chunk.places, chunk.records)]
 
 

@@ -68,7 +68,7 @@ def test_repeats_are_neither_predicted_nor_learnt_again():
     ],
 )
 def test_an_edited_record_replaces_the_old(events):
-    driver = Driver().feed(*events)
+    driver = Driver(layout=Layout(edits=True)).feed(*events)
     assert [row["probabilities"] for row in driver.predictions] == [{}, {}]
     assert driver.learner().model.counts() == {"new": {"a": 1}}
 

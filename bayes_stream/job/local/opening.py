@@ -1,0 +1,49 @@
+"""Whether a run goes on from its folder's state or begins again, and under what plan."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from bayes_stream.formats.checkpoints.manifest import Manifest
+from bayes_stream.formats.state import StateError
+from bayes_stream.job.plan import Plan, make_plan, remembered
+from bayes_stream.job.settings import merged
+from bayes_stream.job.sources import Files, Options, by_kind
+from bayes_stream.job.sources.ledger import Ledger
+from bayes_stream.job.sources.listing import Listing
+from bayes_stream.job.topics import topics_in
+from bayes_stream.models.descriptions import build
+
+
+def opening_plan(
+    old: Manifest, given: Mapping[str, Any], start_from: str | None, inputs: Sequence[str], out: str
+) -> tuple[Plan, bool]:
+    """The plan, and whether it goes on.
+
+    A run begins again if nothing would be lost by that: no record was accepted, or else no label
+    was learnt, its settings are new, and it reads all the same input.
+    """
+    if not (old.totals.get("accepted") or (old.start[0] and not start_from)):
+        return make_plan(given, start_from, {}, {}, out), False
+    has_learnt = bool(old.totals.get("labels"))
+    if has_learnt or (old.start[0] and not start_from) or not _reads_it_all(old, inputs):
+        return make_plan(given, None, old.settings, old.job, out, has_learnt), True
+    with suppress(StateError):
+        if not (plan := make_plan(given, None, old.settings, old.job, out, False)).corrected:
+            return plan, True
+    plan = make_plan(merged(remembered(old.settings, old.job), given), start_from, {}, {}, out)
+    if not (plan.job.model or start_from):
+        plan = plan._replace(model=build(old.settings["model"], plan.job.allow_imports))
+    return plan, False
+
+
+def sources_named(inputs: Sequence[str]) -> set[str]:
+    """Files by their paths, and topics by their addresses and their places."""
+    files = Listing(by_kind(inputs).get(Files, []), Options(follow=True)).paths()
+    return {*files, *(name for topic in topics_in(inputs) for name in (topic.url, topic.place))}
+
+
+def _reads_it_all(old: Manifest, inputs: Sequence[str]) -> bool:
+    ledger = Ledger(old.positions.get("files", {}))
+    earlier = {*ledger.known, *old.positions} - {"files"}
+    return bool(inputs) and not ledger.gone and earlier <= sources_named(inputs)

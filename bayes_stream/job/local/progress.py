@@ -1,0 +1,63 @@
+"""What a run has done with its input, for its summary."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from bayes_stream.learner.intake.layout import Layout
+from bayes_stream.learner.output import Cause
+
+
+@dataclass
+class Progress:
+    """Of this run. `all_time` holds the folder's totals."""
+
+    read: int = 0
+    totals: Counter[str] = field(default_factory=Counter)
+    all_time: Mapping[str, float] = field(default_factory=dict)
+    share: float | None = None  # of the input's bytes
+    keys: set[str] = field(default_factory=set)
+    types: dict[str, str] = field(default_factory=dict)  # of the features
+    has_hypotheses: bool = False
+    passed: Counter[str] = field(default_factory=Counter)  # rows that are no records, by kind
+    files: dict[str, str] = field(default_factory=dict)  # as a source's outcomes
+    notes: Counter[tuple[str, str]] = field(default_factory=Counter)  # the parser's
+    causes: dict[str, Cause] = field(default_factory=dict)  # of rejections
+    hints: dict[str, str] = field(default_factory=dict)  # by when they apply
+    layout: Layout = field(default_factory=Layout)
+    guessed: dict[str, str] = field(default_factory=dict)  # fields that play the part of their name
+    read_again: int = 0
+
+    def add_causes(self, causes: Mapping[str, Cause]) -> None:
+        for kind, cause in causes.items():
+            self.causes.setdefault(
+                kind, Cause(cause.code, cause.place, cause.reason)
+            ).count += cause.count
+
+    @property
+    def rows(self) -> dict[str, int]:
+        """What became of each row. Those held for time order are among the waiting."""
+        totals = self.totals
+        waiting = totals["pending_labels"] + totals["held_events"]
+        joined = totals["delayed_labels"] + totals["early_labels"] + totals["corrections"]
+        return {
+            "predicted": totals["records"],
+            "labels for other rows": joined + min(waiting, 0),
+            "waiting": max(waiting, 0),
+            "repeated": totals["duplicates"],
+            "rejected": totals["rejected"],
+            "passed over": self.passed.total(),
+        }
+
+    @property
+    def learnt_nothing(self) -> bool:
+        """Whether labels were rejected, and none was of any use."""
+        used = sum(self.totals[name] for name in ("labels", "duplicates", "corrections"))
+        return not used and self.notes["labelled", ""] > self.rows["waiting"] and bool(self.causes)
+
+    @property
+    def alike_keys(self) -> Iterable[list[str]]:
+        by_form: dict[str, list[str]] = {}
+        for key in self.keys:
+            by_form.setdefault(key.casefold(), []).append(key)
+        return sorted(sorted(keys) for keys in by_form.values() if len(keys) > 1)

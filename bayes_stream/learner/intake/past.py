@@ -1,0 +1,122 @@
+"""Records that are no longer held, in 16 bytes each: enough to know one if it comes again."""
+
+from collections.abc import Iterator, Sequence
+from itertools import compress
+from typing import Any
+
+import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest, xxh32_intdigest
+
+from bayes_stream.compiled import Array
+from bayes_stream.features.fields import spelling
+
+_RECENT, _LARGEST_RUNS = 4096, 8
+
+
+class Run(msgspec.Struct):
+    """Sorted by id, and within an id from old to new."""
+
+    ids: Array
+    contents: Array
+    labels: Array  # a class's column, or the number; NaN if it was not learnt
+
+
+def spelt(x: Any) -> Any:
+    """A record whose field has since changed its type is still the same record."""
+    if type(x) is not dict:
+        return x
+    return {name: v.decode() if type(v) is bytes else spelling(v) for name, v in x.items()}
+
+
+def _digest(x: Any) -> int:
+    return xxh32_intdigest(
+        x.encode() if type(x) is str else msgspec.msgpack.encode(spelt(x), order="sorted")
+    )
+
+
+def _hash(id: str) -> int:
+    return xxh3_64_intdigest(id.encode())
+
+
+def _sorted(ids: Array, contents: Array, labels: Array) -> Run:
+    order = np.argsort(ids, kind="stable")
+    return Run(ids[order], contents[order], labels[order])
+
+
+class Past:
+    """At least the last `most` records. Runs of like size are merged, so that there are few."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._runs = most, list[Run]()
+        self._recent: dict[int, list[tuple[int, float]]] = {}
+        self._count = 0  # of those
+
+    def add(self, id: str, x: Any, label: float) -> None:
+        if self._most:
+            self._recent.setdefault(_hash(id), []).append((_digest(x), label))
+            self._count += 1
+            if self._count == _RECENT:
+                self._file_recent()
+
+    def _recent_run(self) -> Run:
+        ids = [id for id, own in self._recent.items() for _ in own]
+        contents, labels = np.reshape([p for own in self._recent.values() for p in own], (-1, 2)).T
+        with np.errstate(over="ignore"):
+            return _sorted(np.array(ids, "<u8"), contents.astype("<u4"), labels.astype("<f4"))
+
+    def _file_recent(self) -> None:
+        runs, largest = self._runs, self._most // _LARGEST_RUNS
+        runs.append(self._recent_run())
+        self._recent, self._count = {}, 0
+        while len(runs) > 1 and len(runs[-2].ids) <= min(len(runs[-1].ids), largest // 2):
+            columns = zip(*map(msgspec.structs.astuple, runs[-2:]))
+            runs[-2:] = [_sorted(*map(np.concatenate, columns))]
+        while sum(len(run.ids) for run in runs[1:]) >= self._most:
+            del runs[0]
+
+    def among(self, ids: Sequence[str | None]) -> set[str | None]:
+        if not (self._runs or self._recent):
+            return set()
+        present = list(filter(None, ids))
+        hashes = list(map(xxh3_64_intdigest, map(str.encode, present)))
+        found = np.fromiter(map(self._recent.__contains__, hashes), bool, len(hashes))
+        wanted = np.array(hashes, "<u8")
+        wanted = wanted[order := wanted.argsort()]  # in order, searches share what they read
+        for run in self._runs:
+            found[order] |= run.ids.take(run.ids.searchsorted(wanted), mode="clip") == wanted
+        return set(compress(present, found.tolist()))
+
+    def label_of(self, id: str, x: Any) -> float | None:
+        """That of the last record with this id, and this content unless `x` is None."""
+        content = None if x is None else _digest(x)
+        return next((label for c, label in self._with(_hash(id)) if content in (None, c)), None)
+
+    def _with(self, id: int) -> Iterator[tuple[int, float]]:
+        yield from reversed(self._recent.get(id, ()))
+        wanted = np.uint64(id)
+        for run in reversed(self._runs):
+            at = int(run.ids.searchsorted(wanted, "right")) - 1
+            while at >= 0 and run.ids[at] == wanted:
+                yield int(run.contents[at]), float(run.labels[at])
+                at -= 1
+
+    def forget_class(self, column: int) -> None:
+        for run in self._runs:
+            run.labels[run.labels == column] = np.nan
+        for own in self._recent.values():
+            own[:] = ((content, np.nan if label == column else label) for content, label in own)
+
+    @property
+    def nbytes(self) -> int:
+        return 16 * sum(len(run.ids) for run in self._runs) + 200 * self._count
+
+    def export(self) -> list[Run]:
+        return [*self._runs, self._recent_run()] if self._runs or self._recent else []
+
+    def restore(self, runs: list[Run]) -> None:
+        self._runs = runs[:-1]
+        for run in runs[-1:]:
+            for id, content, label in zip(*(a.tolist() for a in msgspec.structs.astuple(run))):
+                self._recent.setdefault(id, []).append((content, label))
+            self._count = len(run.ids)
