@@ -20,7 +20,7 @@ def drain(out: str) -> None:
         or {n.partition(":")[0] for n in launch.topics} != {"kafka"}
     ):
         raise StateError(f"{out} holds no cluster job that can be drained so; ask its runner")
-    storage.write(launches.drain_request(folder), b"")
+    storage.write(launches.drain_request(folder), b"asked\n")
     deadline = time.monotonic() + _PATIENCE
     time.sleep(2 * LOOK_EVERY)
     while Saved(folder).positions is None:

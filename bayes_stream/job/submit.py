@@ -92,7 +92,9 @@ def submit(
         require_same({"shards": old.job["shards"]}, {"shards": plan.job.shards}, out)
         require_same(old.settings, plan.recipe.settings, out)
     offsets = (Saved(folder).positions or old.offsets) if earlier else plan.positions(inputs)
-    options = Options(plan.job.input, plan.layout, False, out, offsets, old.java_reader)
+    options = Options(
+        plan.job.input, plan.layout, out=out, positions=offsets, java_reader=old.java_reader
+    )
     if not earlier:
         ahead = records_ahead(inputs, options)
         plan = plan._replace(layout=fitted(plan.layout, ahead, plan.job.stream.needs_times))

@@ -101,8 +101,7 @@ class Cluster:
             "expansion",
             _java("flink", "org.apache.beam.sdk.expansion.service.ExpansionService", 8097, *flags),
         )
-        pool = "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"
-        self.start("workers", [sys.executable, "-m", *pool])
+        self.start_workers()
         self.start_task_manager()
         try:
             eventually(lambda: all(map(_listens, (BROKER, FLINK, EXPANSION, WORKERS))))
@@ -143,6 +142,12 @@ class Cluster:
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
 
+    def start_workers(self, *prefix):
+        if "workers" in self._processes:
+            self.kill("workers")
+        pool = "apache_beam.runners.worker.worker_pool_main", "--service_port=50000"
+        self.start("workers", [*prefix, sys.executable, "-m", *pool])
+
     def start_task_manager(self):
         runner = f"{_RUNTIME}.taskexecutor.TaskManagerRunner"
         self.start("taskmanager", _java("flink", "-Xmx3200m", runner, "--configDir", self.folder))
@@ -163,6 +168,7 @@ class Cluster:
                 "--parallelism=2",
             ),
             f"--flink_job_server_jar={self.folder}/job-server.jar",
+            f"--beam_services={json.dumps({_KAFKA_TRANSFORMS: EXPANSION})}",  # for format 1
             *("--environment_type=EXTERNAL", f"--environment_config={WORKERS}"),
         ]
 
@@ -171,7 +177,7 @@ class Cluster:
         with urlopen(Request(f"http://{FLINK}/{path}", data, method=method)) as reply:
             return json.load(reply)
 
-    def submit(self, command):
+    def submit(self, command, stay=False):
         """Start a command that submits a job, and return its id once it runs."""
         self.start("submitter", command)
 
@@ -186,7 +192,8 @@ class Cluster:
             ]
 
         (job,) = eventually(running, 180)
-        self.kill("submitter")
+        if not stay:
+            self.kill("submitter")
         return job
 
     def checkpoints(self, job):

@@ -135,8 +135,12 @@ def test_an_object_store_gets_few_files(cluster):
     topic, out = cluster.topic("stored"), "s3://jobs/a"
     with stores.s3("jobs") as (options, _):
         storage.configure(options)
+        # A bare worker pool is not given the pipeline's options, so the submitter does the work.
+        here = [o for o in cluster.options if "environment" not in o] + [
+            "--environment_type=LOOPBACK"
+        ]
         job = cluster.submit(
-            [*COMMAND, "run", topic, "--out", out, "--", *cluster.options, *options]
+            [*COMMAND, "run", topic, "--out", out, "--", *here, *options], stay=True
         )
         for start in range(0, 600, 10):
             produce(topic, EVENTS[start : start + 10])
