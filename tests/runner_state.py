@@ -8,7 +8,7 @@ from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.cache import CACHE, COPYING
 from bayes_stream.learner.shards.shard import Recipe
 
 _TIMELESS = GlobalWindows.windowed_value(None)
@@ -57,6 +57,7 @@ class RunnerState:
 
     def restart(self):
         CACHE.clear()
+        COPYING.clear()
         return self
 
     def learn(self, block):

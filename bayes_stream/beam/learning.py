@@ -27,7 +27,7 @@ from bayes_stream.formats.predictions import Predictions
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Cause, Output, causes_of
 from bayes_stream.learner.shards import origins
-from bayes_stream.learner.shards.cache import CACHE, new_stamp
+from bayes_stream.learner.shards.cache import CACHE, COPYING, new_stamp
 from bayes_stream.learner.shards.shard import (
     CHECKPOINT_EVERY,
     SNAPSHOT_IN_BACKLOG,
@@ -164,7 +164,9 @@ class Learn(beam.DoFn):
         head.reached = furthest(head.reached, block.reached)
         if self._where.passing:
             block.snapshot_at, block.ending = SNAPSHOT_IN_BACKLOG, False
-        cached = self._state.is_current(head) and CACHE.take(head.stamp)
+        cached = self._state.is_current(head) and (
+            COPYING.take(head.stamp) or CACHE.take(head.stamp)
+        )
         shard, backlog = cached or (self._load(number, head, bags), Backlog())
         entries, whole = shard.take(block, self._recipe, out, _GROWTH_IN_STATE)
         allowance = ALLOWANCE - self._written[number]
@@ -179,7 +181,8 @@ class Learn(beam.DoFn):
             self._arm(timer, head, shard.due, fired, unsaved=not saved)
         head.stamp = new_stamp()
         stamp.write(msgspec.msgpack.encode(head))
-        CACHE.put(head.stamp, (shard, backlog), shard.nbytes, self._recipe.cache_bytes)
+        if not (backlog and COPYING.admit(head.stamp, (shard, backlog))):
+            CACHE.put(head.stamp, (shard, backlog), shard.nbytes, self._recipe.cache_bytes)
         return self._emit(out, saved)
 
     def _load(self, number: int, head: Stamp, bags: Any) -> Shard:

@@ -9,7 +9,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -392,7 +392,13 @@ def drop(
 
 class _Notices(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        terminal.say(record.getMessage(), terminal.err)
+        _say_once(record.getMessage(), record.created // 60)
+
+
+@lru_cache(1000)
+def _say_once(notice: str, minute: float) -> None:
+    """A file is opened more than once."""
+    terminal.say(notice, terminal.err)
 
 
 def _without_storage_options(arguments: list[str]) -> tuple[list[str], list[str]]:

@@ -11,11 +11,11 @@ if TYPE_CHECKING:
 
 _MOST_NAMED = 30
 _REMEDIES = {
-    "malformed": "Mend those rows and give them as a new file, or name the --format.",
+    "malformed": "Mend them and give only those rows as a new file, or name the --format.",
     "too_large": "Give smaller records, or name the fields to use with --text or --feature.",
     "too_deep": "Give flatter records.",
-    "bad_value": "Give the field another --type, or mend those rows and give them as a new file.",
-    "no_features": "Name the fields to learn from with --text or --feature.",
+    "bad_value": "Give the field another --type, or give only those rows, mended, as a new file.",
+    "no_features": "Give those rows the same fields as the others, or use --text in a new folder.",
     "no_label": "Name the label's field with --label.",
     "no_key": "Give those rows a key, in a new file.",
     "no_record": "Raise max_pending or max_age in a job file's [stream].",
@@ -76,6 +76,8 @@ def _fields(progress: "Progress") -> Iterator[str]:
         yield f"{many(count, 'key')} in {progress.layout.key or 'key'!r}, with a model for each"
     if alike := [" and ".join(map(repr, keys)) for keys in progress.alike_keys]:
         yield f"Keys that differ only in case have separate models: {_some(alike)}"
+    if progress.encoding != "utf-8":
+        yield f"New text files are read as {progress.encoding}, until --encoding names another"
     if progress.types:
         yield f"Features: {_some(f'{name} ({kind})' for name, kind in progress.types.items())}"
 
@@ -128,6 +130,15 @@ def _troubles(progress: "Progress", folder: str) -> Iterator[str]:
             "A row with an id and a label but no text waits as a label. If these are records, their"
             f" text is null or under another name than {progress.layout.text or 'text'!r}.{fields}"
         )
+    if progress.totals["corrections"] and progress.totals["reused_ids"]:
+        yield (
+            "Ids were used again, and labels were corrected. A label goes to the last record before"
+            " it with its id, so give each day's records before their labels."
+        )
+    for fields, count in _noted(progress, "no field for labels")[
+        : bool(progress.all_time.get("labels"))
+    ]:
+        yield f"Only predicted, as they have no field for a label: {count:,} with {fields}"
     if progress.causes:
         cause = max(progress.causes.values(), key=lambda cause: cause.count)
         yield f"Most rejections ({cause.count:,}) are like {cause.place}: {cause.reason}"

@@ -35,8 +35,6 @@ class Decoder:
         self._schema = fastavro.parse_schema(json.loads(Path(path).read_bytes())) if path else None
         self._conventions = reading.conventions
         self._by_id: dict[int, Any] = {}  # a schema, None for JSON, or why there is neither
-        if "@" in topic.options.get(REGISTRY, ""):
-            raise InputError(f"give the schema registry's login as {REGISTRY_LOGIN}=env:NAME")
 
     def chunk(self, source: str, values: Sequence[bytes | None], offsets: Sequence[int]) -> Chunk:
         records = [self._record(value) for value in values if value is not None]
@@ -92,6 +90,8 @@ class Decoder:
     def _ask(self, path: str) -> Any:
         """A registry that is away stops the job, as the messages may well be good."""
         url = (self._topic.option(REGISTRY) or "").rstrip("/")
+        if "@" in url:
+            raise InputError(f"give the schema registry's login as {REGISTRY_LOGIN}=env:NAME")
         request = Request(f"{url}/{path}")
         if login := self._topic.option(REGISTRY_LOGIN):
             basic = f"Basic {base64.b64encode(login.encode()).decode()}"

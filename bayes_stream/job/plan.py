@@ -48,8 +48,12 @@ class Plan(NamedTuple):
             return {}
         launch, positions = launches.read(self.start.folder), self.start.positions
         for topic in topics_in(inputs) if launch and positions is None else ():
-            from_now = topic.options.get("auto.offset.reset") == "latest"
-            if launch and topic.scheme == "kafka" and topic.place in launch.topics and not from_now:
+            if (
+                launch
+                and topic.scheme == "kafka"
+                and topic.place in launch.topics
+                and not topic.starts_at_the_end
+            ):
                 raise StateError(
                     f"the job in {self.start.folder} read {topic.url} too and was not drained, so"
                     " this one would learn the topic twice. Run `bayes-stream drain` on that job,"
@@ -62,8 +66,9 @@ class Plan(NamedTuple):
             raise StateError(
                 f"the job in {self.start.folder} has learnt {min(again)}; leave it out"
             )
-        gains_keys = self.layout.key and not stored_layout(self.start.job).key
-        left_out = ("pipes", "files") if gains_keys else ("pipes",)
+        old, new = stored_layout(self.start.job), self.layout
+        asks_more = (new.key and not old.key) or (new.label or "label") != (old.label or "label")
+        left_out = ("pipes", "files") if asks_more else ("pipes",)
         return {name: at for name, at in (positions or {}).items() if name not in left_out}
 
     def to_store(self) -> dict[str, Any]:

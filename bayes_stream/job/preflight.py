@@ -64,6 +64,9 @@ def hints(layout: Layout, model: Model, records: Sequence[Any]) -> dict[str, str
     columns = _columns(records)
     if not (labels := _playing("label", layout, columns)):
         others = [name for name in columns if field_form(name) not in (*ROLES, *layout.named)]
+        named = (field_form(name) for r in records[:1] if type(r) is dict for name in r)
+        if field_form(layout.label or "label") in named:
+            return {"unlabelled": "Every label is blank. If they are formulas, save their values."}
         if not others:
             return {}
         likeliest = min(

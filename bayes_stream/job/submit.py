@@ -96,6 +96,7 @@ def submit(
         plan.job.input, plan.layout, out=out, positions=offsets, java_reader=old.java_reader
     )
     if not earlier:
+        offsets |= {n: at for k in kinds for n, at in k.starts(kinds[k], options).items()}
         ahead = records_ahead(inputs, options)
         plan = plan._replace(layout=fitted(plan.layout, ahead, plan.job.stream.needs_times))
     files = Listing(kinds.get(Files, []), options).paths()

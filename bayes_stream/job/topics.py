@@ -46,6 +46,10 @@ class Topic(NamedTuple):
         """Its name in a checkpoint, which leaves out the brokers: they change their addresses."""
         return f"{self.scheme}:{self.name}"
 
+    @property
+    def starts_at_the_end(self) -> bool:
+        return self.options.get("auto.offset.reset") == "latest"
+
     def option(self, name: str) -> str | None:
         """Its value, from this machine's environment or files if it refers to them."""
         value = self.options.get(name)
@@ -60,7 +64,9 @@ class Topic(NamedTuple):
     def require_no_secrets(self) -> None:
         """A runner stores a job's graph, and shows it."""
         for name, value in self.options.items():
-            if _SECRET.search(name) and not value.startswith(_REFERENCES):
+            if (_SECRET.search(name) or ("://" in value and "@" in value)) and not value.startswith(
+                _REFERENCES
+            ):
                 raise InputError(
                     f"{name} of {self.url} would be stored in the job's graph. Write"
                     f" {name}=env:NAME or {name}=file:PATH, and give the workers that."
@@ -68,7 +74,7 @@ class Topic(NamedTuple):
 
 
 def is_topic(name: str) -> bool:
-    return name.startswith(("kafka://", "pubsub://"))
+    return name.startswith(("kafka:", "pubsub:"))
 
 
 def topics_in(names: Sequence[str]) -> list[Topic]:

@@ -70,6 +70,14 @@ def test_rejected_messages_are_read_again_after_a_corrected_flag(cluster, tmp_pa
     assert (len(jobs.predictions(tmp_path)), jobs.rows(tmp_path / "rejected")) == (3, [])
 
 
+def test_a_job_that_starts_at_the_end_keeps_that_place(cluster, tmp_path):
+    topic, counts = cluster.topic("latest"), []
+    for start in 0, 10, 20:
+        produce(topic, EVENTS[start : start + 10])
+        counts.append(jobs.run(tmp_path, f"{topic}?auto.offset.reset=latest").read)
+    assert counts == [0, 10, 10]
+
+
 def test_a_login_and_a_group_on_this_machine(cluster, tmp_path):
     produce(cluster.topic("guarded"), EVENTS)
     topic, out = f"kafka://{GUARDED}/guarded?group.id=here&{LOGIN}", tmp_path / "out"

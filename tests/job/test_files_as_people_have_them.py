@@ -7,6 +7,7 @@ import shutil
 import zipfile
 
 import openpyxl
+import pandas
 import pytest
 
 import bayes_stream as bs
@@ -84,12 +85,54 @@ def test_the_same_tickets_in_any_form(name, settings, out):
         json.dumps(TICKETS),
         json.dumps(TICKETS, indent=2),
         "\n".join(json.dumps(ticket, indent=1) for ticket in TICKETS),
+        json.dumps({"count": 60, "tickets": TICKETS}, indent=2),
+        jobs.lines_of({"tickets": page} for page in (TICKETS[:25], TICKETS[25:])),
+        "\0" * 500 + jobs.lines_of(TICKETS),
     ],
-    ids=range(3),
+    ids=range(6),
 )
 def test_json_in_any_layout(text, file, out):
     jobs.run(out, file("a.json", text), model=MULTINOMIAL, slice=7)
     assert learnt(out) == counts_of(TICKETS)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        as_csv(TICKETS[:30]) + as_csv([dict(reversed(t.items())) for t in TICKETS[30:]]),
+        as_csv(TICKETS).replace("\n", "\n----,-----\n", 1),
+        "text,label\n" + as_csv([{"": n} | t for n, t in enumerate(TICKETS)], header=False),
+        as_csv([t | {"text": f'"{t["text"]}\\" "'} for t in TICKETS]),
+    ],
+    ids=["joined", "sqlcmd", "R", "Spark"],
+)
+def test_tables_as_programs_write_them(text, file, out):
+    jobs.run(out, file("a.csv", text), model=MULTINOMIAL, slice=17)
+    assert learnt(out) == counts_of(TICKETS)
+
+
+def test_partitions_are_fields_and_an_index_is_not(tmp_path, out):
+    frame = (
+        pandas.DataFrame(TICKETS).rename(columns={"text": "body"}).sample(frac=1, random_state=0)
+    )
+    frame.assign(wait=pandas.Timedelta(hours=1)).to_parquet(
+        tmp_path / "in", partition_cols=["label"]
+    )
+    done = jobs.run(out, tmp_path / "in")
+    assert (done.totals["labels"], done.types) == (60, {"body": "text", "wait": "number"})
+
+
+def test_subtotals_are_no_records(file, out):
+    rows = "N,1,2\nN,2,4\nN Total,3,6\nS,4,8\nS,5,10\nS,1,2\nS Total,10,20\nGrand Total,13,26\n"
+    source = file("a.csv", f"region,x,label\n{rows}")
+    assert jobs.run(out, source, fields={"features": ["x"]}, **REGRESSION).read == 5
+
+
+def test_a_file_that_stopped_within_quotes_ends_as_if_read_whole(file, out):
+    jobs.run(out, source := file("a.csv", 'text,label\na b,bug\n"Dear team,\nrefund me,please\n'))
+    jobs.append(source, 'thanks",billing\n')
+    jobs.run(out, source)
+    assert [row["label"] for row in jobs.predictions(out)] == ["bug", "billing"]
 
 
 def test_an_array_is_read_on_when_it_is_saved_with_more(file, out):
@@ -205,6 +248,25 @@ def test_naming_the_label_loses_no_record_that_waits(file, out):
     jobs.run(out, file("a.csv", "id,text\n1,late parcel\n"))
     labels = file("b.csv", "id,category\n1,post\n")
     assert jobs.run(out, labels, fields={"label": "category"}).totals["labels"] == 1
+
+
+def test_a_job_does_not_begin_again_if_its_input_is_other(file, out):
+    jobs.run(out, file("a.csv", "id,text,category\n1,late,post\n2,lost,post\n"))
+    with pytest.raises(InputError, match="has changed"):
+        jobs.run(
+            out, file("a.csv", "id,text,category\n3,paid,bill\n"), fields={"label": "category"}
+        )
+    assert len(jobs.predictions(out)) == 2
+
+
+def test_a_last_row_is_neither_lost_to_a_replacement_nor_doubled_by_a_copy(file, tmp_path, out):
+    for name in "in/a.csv", "in/b.csv":
+        file(name, as_csv(TICKETS[:20]).rstrip())
+    assert jobs.run(out, tmp_path / "in").read == 20
+    (tmp_path / "in/b.csv").unlink()
+    with pytest.raises(InputError, match="has changed"):
+        jobs.run(out, file("in/a.csv", as_csv(TICKETS[20:])))
+    assert len(jobs.predictions(out)) == 20
 
 
 def test_a_run_that_learns_none_of_its_labels_fails(file, out):

@@ -26,7 +26,7 @@ class Manifest(msgspec.Struct):
     last_files: dict[str, tuple[str, int]] = {}  # by output, its last file's name and size
     start: tuple[str, int] = ("", 0)  # what new keys start from, and a checksum of that
     corrected: bool = False  # whether the rejected rows are yet to be read again
-    doubtful: dict[str, int] = {}  # the sizes of files whose last rows this commit took as whole
+    doubtful: dict[str, tuple[int, int]] = {}  # how files end whose last rows it took as whole
     before: "Manifest | None" = None  # to go back to, if they were not
 
 

@@ -3,7 +3,8 @@
 import math
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice, takewhile
 from typing import Any
 
 from bayes_stream.formats.reading.tables import Row
@@ -33,6 +34,7 @@ def _is_numeric(cells: Iterable[Any]) -> bool:
 class Margins:
     def __init__(self) -> None:
         self._above: deque[Any] = deque(maxlen=_REMEMBERED)
+        self._earlier: list[Any] = []
         self._units: Any = None
 
     def look_for_units(self, sample: Sequence[Any]) -> None:
@@ -46,9 +48,9 @@ class Margins:
             self._units = first
 
     def without(
-        self, rows: list[Row], after: Sequence[str], final: bool
+        self, rows: list[Row], lines: Sequence[str], final: bool
     ) -> tuple[list[Row], Counter[str]]:
-        """The rows with None for such records, and a count of those. `after` them are more lines.
+        """The rows with None for such records, and a count of those. They are the first of `lines`.
 
         Unless the file is `final`, a row that would be a total if it were last is left for later.
         """
@@ -56,17 +58,25 @@ class Margins:
         if self._units and filled:
             passed["rows of units"], self._units, at = 1, None, filled.pop(0)
             rows[at] = (*rows[at][:2], None)
-        more = sum(1 for line in after[:100] if any(map(str.isalnum, line)))
+        end = rows[-1][1] if rows else 0
+        more = sum(1 for line in lines[end : end + 100] if any(map(str.isalnum, line)))
         last = filled[len(filled) - min(max(_LAST_ROWS - more, 0), len(filled)) :]
-        suspects = [at for at in filled if "" in rows[at][2].values()]
+        suspects = {at for at in filled if "otal" in (line := lines[rows[at][0]]) or "OTAL" in line}
+        self._earlier = list(self._above) if suspects else []
         self._above += (rows[at][2] for at in filled[-_REMEMBERED:])
         for at in sorted({*suspects, *last}):
-            if self._is_total(rows[at][2], at in last):
-                if not final and at not in suspects:
+            is_subtotal = at in suspects and _is_subtotal(rows[at][2], self._before(rows, at))
+            if is_subtotal or self._is_total(rows[at][2], at in last):
+                if at in last and not (final or is_subtotal):
                     return rows[:at], passed
                 rows[at] = (*rows[at][:2], None)
                 passed["rows of totals"] += 1
         return rows, passed
+
+    def _before(self, rows: list[Row], at: int) -> Iterator[Any]:
+        """The records above a row, nearest first, as far as the total before."""
+        records = chain((rows[n][2] for n in range(at - 1, -1, -1)), reversed(self._earlier))
+        return takewhile(lambda record: type(record) is dict, islice(records, _REMEMBERED))
 
     def _is_total(self, record: dict[str, Any], is_last: bool) -> bool:
         cells = [cell.strip() for cell in record.values() if type(cell) is str]
@@ -76,7 +86,7 @@ class Margins:
         numbers = {name: n for name, cell in record.items() if (n := _number(cell)) is not None}
         words = [name for name in numbers if math.isnan(numbers[name])]
         amounts, has_blanks = [name for name in numbers if name not in words], "" in cells
-        if len(words) > 1:
+        if len(words) > 1 or not (is_last or has_blanks or (named and named["part"])):
             return False
         others = [other for other in self._above if other is not record]
 
@@ -92,3 +102,17 @@ class Margins:
 def _is_sum(total: float, cells: Sequence[Any]) -> bool:
     parts = [number for number in map(_number, cells) if number and not math.isnan(number)]
     return len(parts) > 3 and math.isclose(total, sum(parts), rel_tol=1e-6)
+
+
+def _is_subtotal(record: dict[str, Any], above: Iterator[Any]) -> bool:
+    """Whether it is called "North Total", say, and the rows of North add up to it."""
+    cells = {name: cell for name, cell in record.items() if type(cell) is str and cell.strip()}
+    name = next((name for name in cells if cells[name].lower().endswith(" total")), None)
+    left = {other: _number(cells[other]) or 0 for other in cells if other != name}
+    if name is None or not left:
+        return False
+    for part in takewhile(lambda part: part[name] == cells[name][:-6], above):
+        left = {other: rest - (_number(part[other]) or 0) for other, rest in left.items()}
+        if all(abs(rest) < 1e-6 for rest in left.values()):
+            return True
+    return False

@@ -38,6 +38,7 @@ _BY_START = {
     b"Obj\x01": "avro",
     b"PAR1\x15": "parquet",
 }
+PROSE = "text with no header or JSON; if it is a table, give --columns"
 _BLOCK, _OPENING = 1 << 20, 1 << 16
 
 
@@ -98,8 +99,8 @@ def why_no_records(
     if kind in ("avro", "parquet", "xlsx"):
         return None
     text = io.TextIOWrapper(io.BytesIO(content.read(_OPENING)), reading.encoding, "surrogateescape")
-    if foreign := foreign_kind(opening := text.read().lstrip("\ufeff")):
+    if foreign := foreign_kind(opening := text.read().lstrip("\ufeff\0")):
         return foreign
     if kind_of_text(opening) != "csv" or tables.is_table(opening.split("\n"), reading, wanted):
         return None
-    return "text with no records" if opening.strip() else "empty"
+    return PROSE if opening.strip() else "empty"

@@ -84,6 +84,7 @@ class Position(msgspec.Struct, omit_defaults=True):
     kind: str | None = None  # of text
     encoding: str | None = None
     documents: int = 0  # elements of a JSON array
+    envelope: str | None = None  # the field of each JSON object that holds the records
 
 
 class Unreadable(NamedTuple):

@@ -135,7 +135,8 @@ def _parquet_rows(file: IO[bytes]) -> Iterator[Any]:
                 if pa.types.is_timestamp(field.type):  # Python's times have no nanoseconds
                     times = batch[index].cast(pa.timestamp("us", field.type.tz), safe=False)
                     batch = batch.set_column(index, field.name, times)
-            yield from batch.to_pylist()
+            indexes = [name for name in batch.schema.names if name.startswith("__index_level_")]
+            yield from batch.drop_columns(indexes).to_pylist()  # pandas' row numbers
 
 
 def _measure(file: IO[bytes], metadata: Any, group: int) -> tuple[int, int]:

@@ -4,6 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -75,13 +76,12 @@ def find_header(
     if not (rank[0] or sure):
         return None
     check_columns(len(row))
-    if (
-        checked
-        and not rank[0]
-        and _is_data(row, [r for e, r in by_delimiter[delimiter] if e > end])
-    ):
+    below = [other for its_end, other in by_delimiter[delimiter] if its_end > end]
+    if checked and not rank[0] and _is_data(row, below):
         raise InputError(NO_HEADER)
     names = [" ".join(cell.split()) if cell.strip(_FILLER) else "" for cell in row]
+    if len(below) > 1 and all(len(other) == len(row) + 1 and other[-1] for other in below):
+        names.insert(0, "")  # R leaves the column of row names out of its header
     if undecodable("".join(names)):
         raise InputError("its header is not UTF-8; name the encoding with --encoding")
     return Table(delimiter, names), blank + end
@@ -93,7 +93,13 @@ def _ranked(rows: list[tuple[int, list[str]]], wanted: Collection[str]) -> Itera
         filled = sum(1 for cell in row if cell.strip())
         named = len({field_form(cell) for cell in row if len(cell) < 500}.intersection(wanted))
         full = len(row) >= usual and 2 * filled > usual
-        if named and not full and order + 1 < len(rows) and len(row) < len(rows[order + 1][1]):
+        if (
+            named
+            and filled < 2
+            and not full
+            and order + 1 < len(rows)
+            and len(row) < len(rows[order + 1][1])
+        ):
             named = 0  # a title that happens to be such a word
         yield (named, full and usual > 1, agreeing if full else 0, usual, -order), row, end
         if full and (named or order + 1 < len(rows)) and filled == usual and usual > 2:
@@ -119,12 +125,12 @@ def is_table(lines: Sequence[str], reading: Reading, wanted: Collection[str]) ->
 
 
 def split_rows(table: Table, lines: Sequence[str], limit: int, final: bool) -> Iterator[Row]:
-    """Up to `limit` rows.
+    """Up to `limit` rows, or up to a header in another order, whose record is the new table.
 
     Stops before a row whose closing quote has yet to come, unless these are the `final` lines.
     """
     start, repeated = 0, [n for n, count in Counter(table.names).items() if n and count > 1]
-    values = cache(lambda: _plain_values(table, lines))
+    names, values = set(table.names), cache(lambda: _plain_values(table, lines))
     while start < len(lines) and limit:
         base, rest = start, (lines[at] + "\n" for at in range(start, len(lines)))
         reader = csv.reader(rest, delimiter=table.delimiter, skipinitialspace=True, strict=True)
@@ -133,7 +139,9 @@ def split_rows(table: Table, lines: Sequence[str], limit: int, final: bool) -> I
                 end = base + reader.line_num
                 if end > start + 1 and _are_rows(table, lines[start:end], values):
                     raise csv.Error("one opens here, and is closed in another row")
-                record = _record(table, row)
+                if (record := _record(table, row, names)) and type(record) is Table:
+                    yield start, end, record
+                    return
                 if repeated and type(record) is dict:
                     record |= {name: _cells_named(name, table, row) for name in repeated}
                 yield start, end, record
@@ -178,20 +186,28 @@ def _with_stray_quotes(table: Table, line: str, error: Exception) -> Any:
     """Tab-separated files are seldom quoted, so there a quote may be just a character."""
     if len(line) > MAX_RECORD_SIZE:
         return too_large(line)
+    with suppress(csv.Error):  # as Spark escapes a quote
+        (cells,) = csv.reader([line], delimiter=table.delimiter, escapechar="\\", strict=True)
+        if '\\"' in line and len(cells) == len(table.names):
+            return dict(zip(table.names, cells))
     cells = line.split(table.delimiter)
     if table.delimiter == "\t" and len(cells) == len(table.names):
         return dict(zip(table.names, cells))
     return Unreadable(line, "malformed", f"the row's quotes do not pair up ({error})")
 
 
-def _record(table: Table, row: list[str]) -> Any:
+def _record(table: Table, row: list[str], known: set[str]) -> Any:
     names = table.names
-    if len(row) == len(names) and row[0].strip(_FILLER) and row[0] != names[0]:
+    if len(row) == len(names) and row[0].strip(_FILLER + "-") and row[0] not in known:
         return dict(zip(names, row))
     cells = [cell.strip().lstrip("\ufeff") for cell in row]
     cells = [cell if cell.strip(_FILLER) else "" for cell in cells]
     if not any(cells) or cells == names:  # joined files repeat their header
         return None
+    if all(cell.startswith("--") and not cell.strip("-") for cell in cells):  # a rule
+        return None
+    if sorted(cells) == sorted(names):
+        return Table(table.delimiter, cells)
     if any(cells[len(names) :]) or any(names[len(row) :]):
         reason = f"the row has {len(row)} fields, but the header has {len(names)}"
         return Unreadable(None, "malformed", reason)

@@ -10,7 +10,7 @@ from typing import IO, Any
 
 import msgspec
 
-from bayes_stream.formats.reading import tables
+from bayes_stream.formats.reading import envelopes, tables
 from bayes_stream.formats.reading.margins import Margins
 from bayes_stream.formats.reading.records import (
     MAX_EXPANSION,
@@ -22,6 +22,7 @@ from bayes_stream.formats.reading.records import (
     InputError,
     Position,
     Reading,
+    Table,
     Unreadable,
     from_json,
     too_large,
@@ -53,7 +54,10 @@ _FOREIGN = {
         r"(?s:([^\0]{0,64}\0){4})": "binary, and of no format that can be read",
     }.items()
 }
-_BETWEEN_DOCUMENTS, _BLANK_LINES = re.compile(r"[\s,\[\]]*"), re.compile(r"\s*\n")
+_BETWEEN_DOCUMENTS, _BLANK_LINES = (
+    re.compile(r"[\s,\[\]]*"),
+    re.compile(r"\0+(?=\{)|\s*\n"),
+)  # a log truncated under its writer starts with zeros
 _next_document = json.JSONDecoder(strict=False).raw_decode
 
 
@@ -145,18 +149,24 @@ class TextReader:
 
     def read(self, limit: int, final: bool) -> Chunk | None:
         """Up to `limit` records, but not a last one that may be unfinished: see `read_rest`."""
-        size, start = _BLOCK, self.position.done
+        size, start, is_first = _BLOCK, self.position.done, self.position.conventions is None
         while True:
             more, before = self._fill(size), self.position.done
             overlong = len(self._text) > MAX_RECORD_SIZE + _BLOCK
             if chunk := self._cut(limit, final and not more, overlong):
-                return chunk
+                return self._unwrapped(chunk, is_first)
             if self.position.done - start > MAX_EXPANSION and not self.plain:
                 raise InputError(f"it has over {MAX_EXPANSION >> 20} MiB with no record in them")
             if self.position.done == before:
                 if not more:
                     return None
                 size = len(self._text) + _BLOCK
+
+    def _unwrapped(self, chunk: Chunk, is_first: bool) -> Chunk:
+        position = self.position
+        if is_first and chunk.records and position.kind in ("jsonl", "documents"):
+            position.envelope = envelopes.list_of_records(chunk.records[0], self._wanted)
+        return envelopes.opened(chunk, position.envelope) if position.envelope else chunk
 
     @property
     def has_rest(self) -> bool:
@@ -173,6 +183,10 @@ class TextReader:
         left = text.lstrip(" \t\n,[]") if position.kind == "documents" else text
         if not self.has_rest:
             return None
+        if position.table and (lines := text.split("\n"))[:-1]:  # a quote that was never closed
+            _, end, _ = next(tables.split_rows(position.table, self._mended(lines), 1, final=True))
+            if end < len(lines):
+                return self._cut_table(lines[:-1], 1, True, closed=True)
         if cut_short := self._decoder.getstate()[0]:
             why = undecodable(text + cut_short.decode("ascii", "surrogateescape"))
         elif position.kind == "fasttext":
@@ -181,7 +195,7 @@ class TextReader:
             lines = self._mended(text.split("\n"))
             _, end, why = next(tables.split_rows(position.table, lines, 1, final=True))
             if end == len(lines) and type(why) is not Unreadable:
-                return self._cut_table(text.split("\n"), 1, True)
+                return self._cut_table(text.split("\n"), 1, True, closed=True)
         else:
             why = from_json(left)
         # It is not counted as read, so it is learnt if it is ever finished.
@@ -296,9 +310,15 @@ class TextReader:
             raise InputError(f"{which} is over the limit of {MAX_RECORD_SIZE >> 20} MiB")
 
     def _cut_table(
-        self, given: list[str], limit: int, final: bool, overlong: bool = False, rest: str = ""
+        self,
+        given: list[str],
+        limit: int,
+        final: bool,
+        overlong: bool = False,
+        rest: str = "",
+        closed: bool = False,
     ) -> Chunk | None:
-        """`rest` is a last line that has not ended."""
+        """`rest` is a last line that has not ended. Unless `closed`, an open quote waits."""
         position, lines = self.position, self._mended(given)
         whole = [*lines, rest] if final and rest else lines
         if position.table is None:
@@ -314,10 +334,11 @@ class TextReader:
             usual = Conventions("." if position.table.delimiter == "," else None)
             position.conventions = self._reading.inferred(sample).completed_by(usual)
             self._margins.look_for_units(sample)
-        cut = tables.split_rows(position.table, whole, 1 if overlong else limit, final or overlong)
+        cut = tables.split_rows(position.table, whole, 1 if overlong else limit, closed or overlong)
         rows = [row for row in cut if row[1] <= len(lines)]
-        after = whole[rows[-1][1] :] if rows else []
-        rows, passed = self._margins.without(rows, after, final)
+        rows, passed = self._margins.without(rows, whole, final)
+        if rows and type(rows[-1][2]) is Table:
+            position.table, rows[-1], self._margins = rows[-1][2], (*rows[-1][:2], None), Margins()
         kept = [row for row in rows if row[2] is not None]
         raws = [lines[a] if b == a + 1 else "\n".join(lines[a:b]) for a, b, _ in kept]
         records = [_checked(row[2], raw) for row, raw in zip(kept, raws)]

@@ -78,6 +78,8 @@ def to_number(value: Any, conventions: Conventions) -> float | None:
         return _parse_number(value, conventions.decimal)
     if value is None or value != value:
         return None
+    if isinstance(value, timedelta):
+        return value.total_seconds()
     if (
         not isinstance(value, _NUMBERS)
         or not -math.inf < value < math.inf

@@ -5,9 +5,10 @@ import io
 import logging
 import warnings
 import zipfile
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
-from typing import IO, Any
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import IO, Any, NamedTuple
 
 import msgspec
 import openpyxl
@@ -21,17 +22,27 @@ from bayes_stream.formats.reading.records import (
     field_form,
 )
 
+_ROWS_TO_LOOK_AT = 200
+
+
+class _Header(NamedTuple):
+    names: dict[tuple[str, int], tuple[int, str]]  # by form and repeat: its column and spelling
+    rows: int  # before the data
+
+
+def _line(cells: Sequence[str]) -> str:
+    csv.writer(out := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="").writerow(cells)
+    return out.getvalue() if any(cells) else ""
+
 
 class AsCsv:
-    """The sheet that names most of the `wanted` fields, and the others with the same columns."""
+    """One table, from the sheets that name most of the `wanted` fields."""
 
     def __init__(self, name: str, file: IO[bytes], given: Reading, wanted: Collection[str]) -> None:
         try:
             parts = zipfile.ZipFile(file).infolist()
         except zipfile.BadZipFile:
-            raise InputError(
-                "it is not an .xlsx workbook, or it is encrypted or cut short"
-            ) from None
+            raise InputError("it is no .xlsx workbook, or is encrypted or cut short") from None
         check_expansion(sum(p.file_size for p in parts), sum(p.compress_size for p in parts))
         self.reading = msgspec.structs.replace(
             given, encoding="utf-8", decimal=given.decimal or "."
@@ -47,35 +58,45 @@ class AsCsv:
         return bytes(data)
 
     def _all_lines(self, book: Any) -> Iterator[str]:
-        headers = {sheet: self._header_of(sheet) for sheet in book.worksheets}
-        shown = [s for s in headers if headers[s] and s.sheet_state == "visible"]
-        forms = {s: [field_form(name) for name in headers[s][0].names if name] for s in shown}
-        best = max(
-            shown,
-            key=lambda s: (sum(f in self._wanted for f in forms[s]), len(forms[s])),
-            default=None,
-        )
-        first = None
-        for sheet, header in headers.items():
-            if sheet in forms and sorted(forms[sheet]) == sorted(forms[best]):
-                own = list(map(field_form, header[0].names))
-                order = (
-                    [own.index(f) if f else len(own) for f in first]
-                    if first and first != own
-                    else None
-                )
-                rows = islice(self._rows(sheet), header[1] if first else 0, None)
-                yield from self._lines_of(rows, len(first := first or own), order)
-            elif header:
-                message = "Passed over the sheet %r of %s: it is hidden, or has other columns"
-                logging.getLogger(__name__).warning(message, sheet.title, self._name)
+        sheets = self._chosen(book)
+        columns = {form: n for h in reversed(sheets.values()) for form, (_, n) in h.names.items()}
+        order = list(dict.fromkeys(form for header in sheets.values() for form in header.names))
+        for number, (sheet, header) in enumerate(sheets.items()):
+            if not number:  # so that lines are numbered as its rows are
+                yield from [""] * (header.rows - 1) + [_line([columns[form] for form in order])]
+            places = [header.names.get(form, (-1,))[0] for form in order]
+            for row in islice(self._rows(sheet), header.rows, None):
+                yield _line([row[at] if 0 <= at < len(row) else "" for at in places])
 
-    def _header_of(self, sheet: Any) -> Any:
-        """Its table, and how many rows go before the data. None if it is empty."""
-        rows = list(islice(self._rows(sheet), 200))
-        flat = [[" ".join(cell.split()) for cell in row] for row in rows]
-        lines = list(self._lines_of(flat, max(map(len, rows), default=0)))
-        return tables.find_header(lines, self.reading, self._wanted, True, ",", checked=False)
+    def _chosen(self, book: Any) -> dict[Any, _Header]:
+        headers = {sheet: found for sheet in book.worksheets if (found := self._header_of(sheet))}
+
+        def worth(sheet: Any) -> tuple[bool, int, int]:
+            named = sum(form in self._wanted for form, _ in headers[sheet].names)
+            return sheet.sheet_state == "visible", named, 0 if named else len(headers[sheet].names)
+
+        best = max(map(worth, headers), default=None)
+        for sheet in [sheet for sheet in headers if worth(sheet) != best]:
+            why = "it lacks the job's fields" if worth(sheet)[0] else "it is hidden"
+            message = "Passed over the sheet %r of %s: %s"
+            logging.getLogger(__name__).warning(message, sheet.title, self._name, why)
+            del headers[sheet]
+        return headers
+
+    def _header_of(self, sheet: Any) -> _Header | None:
+        rows = list(islice(self._rows(sheet), _ROWS_TO_LOOK_AT))
+        width = max(map(len, rows), default=0)
+        lines = [
+            _line([" ".join(c.split()) for c in row] + [""] * (width - len(row))) for row in rows
+        ]
+        if not (found := tables.find_header(lines, self.reading, self._wanted, True, ",", False)):
+            return None
+        names, repeats = {}, Counter[str]()
+        for column, name in enumerate(found[0].names):
+            if form := field_form(name):
+                names[form, repeats[form]] = column, name
+                repeats[form] += 1
+        return _Header(names, found[1])
 
     def _rows(self, sheet: Any) -> Iterator[list[str]]:
         sheet.reset_dimensions()  # writers get them wrong
@@ -91,15 +112,3 @@ class AsCsv:
         if len(text := "" if value is None else str(value)) > MAX_RECORD_SIZE:
             raise InputError(f"a cell is over the limit of {MAX_RECORD_SIZE >> 20} MiB")
         return text
-
-    @staticmethod
-    def _lines_of(
-        rows: Iterable[list[str]], width: int, order: list[int] | None = None
-    ) -> Iterator[str]:
-        for row in rows:
-            cells = list(islice(chain(row, [""] * (width + 1)), max(width, len(row))))
-            cells = [(cells + [""] * (at + 1))[at] for at in order] if order else cells
-            csv.writer(out := io.StringIO(), quoting=csv.QUOTE_ALL, lineterminator="").writerow(
-                cells
-            )
-            yield out.getvalue() if row else ""

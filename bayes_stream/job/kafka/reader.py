@@ -50,7 +50,7 @@ class Reader:
             found = self._consumer.list_topics(name, PATIENCE).topics[name]
             if found.error:
                 raise kafka.KafkaException(found.error)
-            is_new = first and not self.offsets  # a partition that is added later is read whole
+            is_new = first and not self.offsets and self._lanes == 1  # lanes are told their starts
             for number in found.partitions.keys() - self._ends.keys():
                 if number % self._lanes == self._lane:
                     self._take_on(kafka.TopicPartition(name, number), is_new)

@@ -7,7 +7,6 @@ import os
 import shutil
 from collections import defaultdict
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +20,7 @@ from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
 from bayes_stream.formats.reading.records import UNFINISHED
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.settings import SettingsError
+from bayes_stream.job.sources.ledger import added_to
 
 OUTPUTS = "predictions", "reports", "rejected"
 
@@ -159,12 +159,10 @@ class Folder:
             new.last_files[output] = Path(max(files)).name, files[max(files)].stat().st_size
 
     def has_grown_within_a_row(self) -> bool:
-        """Whether the last commit took a row as whole that was still being written."""
-        for path, size in self.manifest.doubtful.items():
-            with suppress(FileNotFoundError), open(path, "rb") as file:
-                if os.pread(file.fileno(), 1, size).strip(b"\r\n"):
-                    return True
-        return False
+        """Whether the last commit took a row as whole that was still being written, and all that it
+        read can be read again."""
+        added = [added_to(path, ending) for path, ending in self.manifest.doubtful.items()]
+        return None not in added and any(byte and byte.strip(b"\r\n") for byte in added)
 
     def go_back(self) -> None:
         """To how it was before a doubtful commit."""

@@ -22,7 +22,12 @@ from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder, write_log
-from bayes_stream.job.local.opening import opening_plan, sources_named
+from bayes_stream.job.local.opening import (
+    UNKNOWN_START,
+    opening_plan,
+    sources_named,
+    starts_at_the_end,
+)
 from bayes_stream.job.local.progress import Progress
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.plan import make_plan, remembered
@@ -92,7 +97,7 @@ class LocalJob:
             self._plan, self._resuming = opening_plan(old, given, start_from, inputs, out)
             self._base, self._recipe = old if self._resuming else Manifest(), self._plan.recipe
             self._graph: SliceGraph | None = None
-            self.progress, self._names = Progress(), inputs
+            self.progress, self._names = Progress(encoding=self._plan.job.input.encoding), inputs
             self._sure_progress: Progress | None = None  # before a doubtful commit
             self._load()
         except BaseException:
@@ -117,35 +122,41 @@ class LocalJob:
         base, entries, changes = self._base, None, dict[str, Any]()
         if base.format < VERSION:
             shard = Shard(entries := list(map(self._recipe.up_to_date, shard.entries())))
+            base = self._base = msgspec.structs.replace(base, start=(UNKNOWN_START, 0))
         if base.settings != self._recipe.settings:
             old = recipe_of(saved, allow_imports=True)
             if old.settings["model"] != self._recipe.settings["model"]:
                 shard = Shard(entries := snapshots_of(shard, old))
             CACHE.clear()
-        if start := self._newer_start(shard):
-            changes["start"], added = start
-            shard = Shard(entries := [*shard.entries(), *added])
+        if start := self._newer_start():
+            changes["start"], seeds = start
+            shard = Shard(entries := [*shard.entries(), *seeds])
         if entries is not None or self._plan.corrected or base.settings != self._recipe.settings:
             corrected = base.corrected or self._plan.corrected
             self._plan = self._plan._replace(corrected=False)
             self._save(entries, format=VERSION, corrected=corrected, stamp=new_stamp(), **changes)
         return shard
 
-    def _newer_start(self, shard: Shard) -> tuple[tuple[str, int], list[Entry]] | None:
-        """Its seed, and from another job than before, the keys that are not here."""
+    def _newer_start(self) -> tuple[tuple[str, int], list[Entry]] | None:
+        """What the manifest is to say of it, and its seed."""
         path, (old_path, old_checksum) = self._start_from, self._base.start
-        if not path or (_absolute(path) == old_path and not storage.exists(path)):
+        is_same = path and old_path in (UNKNOWN_START, _absolute(path))
+        if not path or (is_same and not storage.exists(path)):
             return None
         given = merged(remembered(self._base.settings, self._base.job), self._given)
         plan = make_plan(given, path, {}, {}, str(self._folder.path))
         require_same_model(self._recipe.settings["model"], plan.recipe.settings["model"], path)
-        entries = plan._replace(layout=self._plan.layout).first_entries()
-        if (start := _start_of(path, entries)) == (old_path, old_checksum):
-            return None
-        with_keys = old_path not in ("", start[0])
-        return start, [
-            e for e in entries if e.kind == "seed" or (with_keys and e.key not in shard.logs)
-        ]
+        seeds = [entry for entry in plan.first_entries() if entry.kind == "seed"]
+        if not (seeds or is_same):
+            raise StateError(
+                f"{path} has several keys, and this job has begun. Leave out --start-from, or use a"
+                " new folder."
+            )
+        return (
+            None
+            if (start := _start_of(path, seeds)) == (old_path, old_checksum)
+            else (start, seeds)
+        )
 
     def run(
         self,
@@ -180,7 +191,7 @@ class LocalJob:
                 quiet = 0 if piece.records else time.monotonic() - busy_at
                 release = self._release(piece.last, slicer.options.follow, quiet)
                 is_due = release is not None or piece.again or (piece.ending and self.progress.read)
-                if piece.size or piece.records or is_due or (piece.last and self._has_yet_to_begin):
+                if piece.size or piece.records or is_due or self._has_yet_to_begin:
                     self._commit(
                         piece,
                         Block(piece.batches, release, _snapshot_at(piece), ending=piece.ending),
@@ -197,7 +208,7 @@ class LocalJob:
 
     @property
     def _has_yet_to_begin(self) -> bool:
-        return bool(self._start_from) and not self._base.log
+        return not self._base.log and bool(self._start_from or starts_at_the_end(self._names))
 
     def _release(self, last: bool, follow: bool, quiet: float) -> int | None:
         """Up to when the events that wait for their turn may have it, whatever their key."""
@@ -234,10 +245,12 @@ class LocalJob:
 
     def _begin(self) -> None:
         """Commit the state that the job starts from, without the output of any false start."""
-        entries = self._plan.first_entries()
+        entries, totals = self._plan.first_entries(), Counter[str]()
         if self._plan.start:
             shard, container = Shard(entries), avro.Container(schemas.REPORT, "deflate")
-            reports = (shard.learner(key, self._recipe).report() for key in shard.keys)
+            reports = [shard.learner(key, self._recipe).report() for key in shard.keys]
+            for name in "records", "pending_records", "pending_labels":
+                totals[name] = sum(report[name] for report in reports)
             staged = self._folder.staging / "reports/inherited.avro"
             storage.write(str(staged), container.header, container.encode(reports))
         again = sources_named(self._names)
@@ -249,7 +262,14 @@ class LocalJob:
         start = _start_of(self._start_from, entries) if self._start_from else ("", 0)
         positions = self._plan.positions(self._names)
         stale = self._folder.staged_without(is_stale)
-        self._save(entries, stamp=new_stamp(), start=start, positions=positions, **stale)
+        self._save(
+            entries,
+            stamp=new_stamp(),
+            start=start,
+            positions=positions,
+            totals=dict(totals),
+            **stale,
+        )
         self.progress.keys = {entry.key for entry in entries if entry.kind != "seed"}
 
     def _learn(self, block: Block) -> tuple["Commit", dict[str, Any]]:

@@ -27,6 +27,7 @@ class Progress:
     layout: Layout = field(default_factory=Layout)
     guessed: dict[str, str] = field(default_factory=dict)  # fields that play the part of their name
     read_again: int = 0
+    encoding: str = "utf-8"
 
     def add_causes(self, causes: Mapping[str, Cause]) -> None:
         for kind, cause in causes.items():

@@ -33,7 +33,7 @@ class Slice:
     full: bool = False  # whether more was ready
     ending: bool = False  # whether at most a doubtful slice follows
     last: bool = False
-    doubtful: dict[str, int] = field(default_factory=dict)  # if these files grow, it was cut short
+    doubtful: dict[str, Any] = field(default_factory=dict)  # if these files grow, it was cut short
     again: list[str] | None = None  # the places of rejected rows that it has read again
     # As in `Progress`
     passed: Counter[str] = field(default_factory=Counter)
@@ -65,14 +65,14 @@ class Slicer:
             while True:
                 full, positions = cutter.fill(size), inputs.positions
                 ending = not full and not inputs.is_live
-                doubtful, sizes = ([], {}) if full else inputs.read_doubtful()
-                if sizes:
+                doubtful, endings = ([], {}) if full else inputs.read_doubtful()
+                if endings:
                     yield cutter.cut(positions=positions, ending=ending)
                 if doubtful:
                     cutter.add(doubtful)
                     positions = inputs.positions
                 piece = cutter.cut(
-                    positions=positions, full=full, ending=ending, last=ending, doubtful=sizes
+                    positions=positions, full=full, ending=ending, last=ending, doubtful=endings
                 )
                 yield piece
                 if piece.size:

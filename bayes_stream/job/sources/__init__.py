@@ -7,6 +7,7 @@ from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.job.sources.base import Options, Source
 from bayes_stream.job.sources.files import Files
 from bayes_stream.job.sources.kafka import Kafka
+from bayes_stream.job.sources.ledger import Ending
 from bayes_stream.job.sources.pipes import Pipes
 from bayes_stream.job.sources.pubsub import PubSub
 
@@ -60,10 +61,10 @@ class Inputs:
     def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
         return (chunk for source in self._sources for chunk in source.again(places))
 
-    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
-        """With no sizes unless all are files: only those can be read again."""
-        chunks, sizes = self._sources[0].read_doubtful()
-        return chunks, sizes if len(self._sources) == 1 else {}
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, Ending]]:
+        """With no endings unless all are files: only those can be read again."""
+        chunks, endings = self._sources[0].read_doubtful()
+        return chunks, endings if len(self._sources) == 1 else {}
 
     def acknowledge(self) -> None:
         for source in self._sources:

@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from bayes_stream.formats.reading.records import Chunk, InputError, Reading, field_form
+from bayes_stream.job.sources.ledger import Ending
 from bayes_stream.learner.intake.layout import ROLES, Layout
 
 
@@ -46,12 +47,17 @@ class Source(abc.ABC):
         """All that they hold now, if it can be looked at without being taken."""
         return iter(())
 
+    @staticmethod
+    def starts(names: Sequence[str], options: Options) -> dict[str, Any]:
+        """Positions that must be fixed before a runner begins."""
+        return {}
+
     def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
         """The records at these places, which were read before, by their sources."""
         return iter(())
 
-    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
-        """Once `read` has no more: last rows that may yet grow, and the sizes of their files."""
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, Ending]]:
+        """Once `read` has no more: last rows that may yet grow, and how their files end."""
         return [], {}
 
     @property

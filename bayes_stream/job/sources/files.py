@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
+from functools import cache
 from typing import Any
 
 import msgspec
@@ -13,7 +14,7 @@ from bayes_stream.formats import storage
 from bayes_stream.formats.reading.records import SAMPLE, Chunk, InputError, Position, blaming
 from bayes_stream.job.sources import ledger
 from bayes_stream.job.sources.base import Options, Source
-from bayes_stream.job.sources.ledger import Known, Ledger, Signature, signature
+from bayes_stream.job.sources.ledger import Ending, Known, Ledger, Signature, signature
 from bayes_stream.job.sources.listing import Listing
 
 SETTLED = 10.0  # seconds; a file left alone so long is taken to end where it does
@@ -103,8 +104,9 @@ class Files(Source):
 
     @property
     def outcomes(self) -> dict[str, str]:
+        unreadable = dict.fromkeys(self._unreadable, "it cannot be read")
         states = {p: "read" if p in self._has_read else "nothing new" for p in self._paths}
-        return states | dict.fromkeys(self._has_read, "read") | self._listing.passed
+        return states | dict.fromkeys(self._has_read, "read") | self._listing.passed | unreadable
 
     def _is_settled(self, path: str) -> bool:
         return time.time() - os.stat(path).st_mtime > SETTLED
@@ -119,11 +121,18 @@ class Files(Source):
                 self._queue.pop(0)
         return []
 
-    def read_doubtful(self) -> tuple[list[Chunk], dict[str, int]]:
-        paths, self._put_off = self._put_off, []
-        found = {path: chunk for path in paths if (chunk := self._read_from(path, 1, rest=True))}
-        sizes = {path: self._open[path].file.tell() for path in found if path in self._open}
-        return list(found.values()), sizes
+    def read_doubtful(self) -> tuple[list[Chunk], dict[str, Ending]]:
+        paths, self._put_off, chunks, endings = self._put_off, [], [], {}
+        for path in paths:
+            if self._ledger.has_others(path):
+                self._close(path)  # a copy may just have given the same row
+            while chunk := self._read_from(path, SAMPLE, rest=True):
+                chunks.append(chunk)
+                endings[path] = ledger.ending_of(self._open[path].file)
+        return chunks, endings
+
+    def starts_as(self, path: str, position: Position) -> bool:
+        return not position.done or self._after(path, position) is not None
 
     def _read_from(self, path: str, limit: int, rest: bool = False) -> Chunk | None:
         try:
@@ -154,13 +163,15 @@ class Files(Source):
         opened.witness()
         self.bytes_read += max(opened.file.tell() - before, 0)
         known.position, known.modified = msgspec.structs.replace(reader.position), now[1]
-        known.seen = now if final and (rest or not chunk) and path not in self._put_off else None
+        known.seen = now if final and not chunk and path not in self._put_off else None
         if chunk:
             self._has_read.add(path)
             self._listing.passed.pop(path, None)
         if chunk and chunk.records and was_at_start and known.position.done:
-            self._ledger.note_first(path, ledger.first_of(chunk))
-        return chunk
+            self._ledger.note_first(
+                path, ledger.marks_of(chunk, self._listing.partitions.get(path))
+            )
+        return chunk and self._listing.completed(path, chunk)
 
     def _reader_for(self, path: str) -> _Open | None:
         if path in self._open:
@@ -204,8 +215,10 @@ class Files(Source):
                 opening = probe.reader.read(SAMPLE, True)
         if not opening or not opening.records:
             return
-        self._ledger.note_first(path, first := ledger.first_of(opening))
-        for old_path, old in self._ledger.relatives(path, first):
+        self._ledger.note_first(
+            path, marks := ledger.marks_of(opening, self._listing.partitions.get(path))
+        )
+        for old_path, old in self._ledger.relatives(path, marks, probe.reader.position):
             is_gone, varied = (
                 self._ledger.is_gone(old_path, old),
                 ledger.is_varied(opening, old.position),
@@ -246,10 +259,7 @@ class Files(Source):
         for path in lost:
             self._close(path)
             self._ledger.lose(path)
-        for path in lost.keys() & self._paths:
-            self._find_rotations(path, lost[path])
-        for path in lost.keys() & self._paths:
-            self._check_replaced(path, lost[path])
+        self._trace({path: lost[path] for path in self._paths if path in lost})
         rotated = sorted((p for p in known if known[p].rotated), key=lambda p: known[p].modified)
         found = [p for p in dict.fromkeys([*rotated, *self._paths]) if self._has_news(p)]
         for path in found:
@@ -280,11 +290,27 @@ class Files(Source):
                 self._ledger.forget(path)
         return path in self._ledger.known
 
-    def _find_rotations(self, path: str, old: Known) -> None:
+    def _trace(self, replaced: Mapping[str, Known]) -> None:
+        """Find the old content of inputs that now have other."""
+        beside = cache(lambda folder: [entry.path for entry in os.scandir(folder)])
+        for path, old in replaced.items():
+            self._find_rotations(
+                path, old, ledger.rotations_of(path, beside(os.path.dirname(path))), replaced
+            )
+        for path in self._paths if any(old.position.done for old in replaced.values()) else ():
+            self._recognised(path)
+        for path, old in replaced.items():
+            self._check_replaced(path, old)
+
+    def _find_rotations(
+        self, path: str, old: Known, others: Sequence[str], replaced: Collection[str]
+    ) -> None:
         """Where its old content went, and what it has held since."""
         since = old.modified
-        for order, other in enumerate(ledger.rotations_of(path)):
-            if other in self._ledger.known:
+        for order, other in enumerate(others):
+            if other in self._ledger.known or (
+                other in replaced and not ledger.is_named_as_rotation(other, path)
+            ):
                 continue
             modified, unfound = os.stat(other).st_mtime_ns, bool(old.position.done)
             if self._recognised(other, path):
@@ -297,9 +323,7 @@ class Files(Source):
             self._ledger.known[other].modified = modified + order
 
     def _check_replaced(self, path: str, old: Known) -> None:
-        for other in self._paths if old.position.done else ():
-            self._recognised(other)
-        if not old.position.done or self._recognised(path):
+        if not old.position.done or path in self._ledger.known:
             return
         copies = (p for p, known in self._ledger.known.items() if known.first == old.first)
         if any(self._after(copy, old.position) is not None for copy in copies):
@@ -353,5 +377,5 @@ def chunks_of(
         with blaming(path), storage.open_file(path) as file:
             if (reader := listing.reader(path, name or path, file)).resume(start):
                 while chunk := reader.read(SAMPLE, final=True) or reader.read_rest():
-                    yield chunk
+                    yield listing.completed(path, chunk)
                 return

@@ -28,7 +28,17 @@ class Kafka(Source):
 
     @staticmethod
     def claims(name: str) -> bool:
-        return name.startswith("kafka://")
+        return name.startswith("kafka:")
+
+    @staticmethod
+    def starts(names: Sequence[str], options: Options) -> dict[str, Any]:
+        open_ended = [
+            n
+            for n in names
+            if (t := Topic.parse(n)).starts_at_the_end and t.place not in options.positions
+        ]
+        with closing(Kafka(open_ended, options)) as topics:
+            return topics.positions
 
     def read(self, limit: int) -> list[Chunk]:
         return [chunk for reader in self._readers.values() for chunk in reader.read(limit)]

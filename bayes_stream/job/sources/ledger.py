@@ -4,8 +4,10 @@ import os
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import IO, Any
 
 import msgspec
 
@@ -13,6 +15,8 @@ from bayes_stream.formats.reading.readers import uncompressed_name
 from bayes_stream.formats.reading.records import Chunk, Position
 
 Signature = tuple[int, int]  # a file's size and time
+Ending = tuple[int, int]  # a file's size, and a checksum of its last bytes
+_LAST_BYTES, _OPENING = 4096, 8
 _MOST_GONE = 10_000
 _LONG, _SEVERAL = 1024, 3  # characters and records
 _VARIED = 56  # bytes when compressed; records with less in them may be equal by chance
@@ -24,6 +28,7 @@ class Known(msgspec.Struct, omit_defaults=True):
     rotated: bool = False  # it was found beside an input, as that one's earlier content
     modified: int = 0  # when it was last read
     first: int | None = None  # a checksum of its first record
+    opening: tuple[int, int] = (0, 0)  # a few records, and a checksum of them
     names: list[str] = []  # that the places of its records have, if not just its path
 
 
@@ -41,20 +46,40 @@ def signature(path: str) -> Signature | None:
     return status.st_size, status.st_mtime_ns
 
 
+def ending_of(file: IO[bytes], size: int | None = None) -> Ending:
+    size = file.tell() if size is None else size
+    return size, zlib.crc32(
+        os.pread(file.fileno(), min(size, _LAST_BYTES), max(size - _LAST_BYTES, 0))
+    )
+
+
+def added_to(path: str, ending: Ending) -> bytes | None:
+    """The byte after where a file ended, or None if it is no longer that file."""
+    with suppress(FileNotFoundError), open(path, "rb") as file:
+        if ending_of(file, ending[0]) == tuple(ending):
+            return os.pread(file.fileno(), 1, ending[0])
+    return None
+
+
 def _texts(chunk: Chunk) -> Sequence[str]:
     return chunk.raws or list(map(repr, chunk.records))
 
 
-def first_of(chunk: Chunk) -> int:
-    """The same in any encoding."""
-    return zlib.crc32(
-        _texts(chunk._replace(records=chunk.records[:1]))[0].encode("ascii", "ignore")
+def marks_of(chunk: Chunk, partition: Mapping[str, str] | None) -> list[int]:
+    """Checksums up to each of the first few records, which are the same in any encoding."""
+    texts = _texts(chunk._replace(records=chunk.records[:_OPENING]))[:_OPENING]
+    marks = accumulate(
+        texts,
+        lambda mark, text: zlib.crc32(text.encode("ascii", "ignore"), mark),
+        initial=zlib.crc32(ascii(partition or {}).encode()),
     )
+    return list(marks)[1:]
 
 
 def is_varied(chunk: Chunk, position: Position) -> bool:
     """Whether its records, up to a position, have too much in them to be equal by chance."""
-    count = sum(place <= (position.documents or position.place + 1) for place in chunk.places)
+    last = position.documents or position.place + 1
+    count = sum(type(place) is str or place <= last for place in chunk.places)
     text = "\n".join(_texts(chunk)[:count])[: 1 << 16]
     return len(zlib.compress(text.encode(errors="replace"))) >= _VARIED
 
@@ -80,10 +105,14 @@ def is_kin(other: str, path: str) -> bool:
     )
 
 
-def rotations_of(path: str) -> list[str]:
+def rotations_of(path: str, beside: Sequence[str]) -> list[str]:
     """Where a rotation may have put its content, oldest first."""
-    others = (entry.path for entry in os.scandir(os.path.dirname(path)) if entry.is_file())
-    found = [other for other in others if other != path and is_kin(other, path)]
+    start = os.path.join(os.path.dirname(path), os.path.basename(path).split(".")[0])
+    found = [
+        other
+        for other in beside
+        if other.startswith(start) and other != path and os.path.isfile(other)
+    ]
     return sorted(found, key=lambda other: (os.stat(other).st_mtime_ns, _backwards(other)))
 
 
@@ -125,10 +154,10 @@ class Ledger:
     def name_of(self, path: str) -> str:
         return (self.known[path].names or [path])[-1]
 
-    def note_first(self, path: str, first: int) -> None:
+    def note_first(self, path: str, marks: list[int]) -> None:
         if (known := self.known[path]).first is None:
-            known.first = first
-            self._by_first[first].append((path, known))
+            known.first, known.opening = marks[0], (len(marks), marks[-1])
+            self._by_first[known.first].append((path, known))
 
     def forget(self, path: str) -> None:
         """Take back `add`."""
@@ -142,11 +171,22 @@ class Ledger:
     def is_gone(self, path: str, known: Known) -> bool:
         return self.known.get(path) is not known
 
-    def relatives(self, path: str, first: int) -> Iterator[tuple[str, Known]]:
+    def relatives(self, path: str, marks: list[int], probe: Position) -> list[tuple[str, Known]]:
         """The others that may start as it does, those read furthest first."""
-        found = self._by_first[first] + [e for e in self._by_first[None] if e[1].first is None]
-        others = (e for e in found if e[1] is not self.known[path] and e[1].position.done)
-        return iter(sorted(others, key=lambda entry: -entry[1].position.done))
+        own, opened = self.known[path], [0, *marks]
+        found = [
+            (other, known)
+            for other, known in self._by_first[marks[0]]
+            if known.opening[0] > len(marks) or opened[known.opening[0]] == known.opening[1]
+        ]
+        found += (  # format 1 has no marks
+            (other, known)
+            for other, known in self._by_first[None]
+            if known.first is None
+            and (known.position.head == probe.head or self.is_gone(other, known))
+        )
+        others = (entry for entry in found if entry[1] is not own and entry[1].position.done)
+        return sorted(others, key=lambda entry: -entry[1].position.done)
 
     def has_others(self, path: str) -> bool:
         first = self.known[path].first

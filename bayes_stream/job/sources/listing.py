@@ -1,20 +1,29 @@
 """Which files some names stand for, and which are passed over."""
 
 import glob
+import logging
 import os
 import re
 import zlib
 from collections.abc import Iterable, Sequence
 from typing import IO
+from urllib.parse import unquote
 
 from bayes_stream.formats import storage
 from bayes_stream.formats.reading.documents import DocumentReader
-from bayes_stream.formats.reading.readers import Reader, format_of, open_reader, why_no_records
-from bayes_stream.formats.reading.records import InputError
+from bayes_stream.formats.reading.readers import (
+    PROSE,
+    Reader,
+    format_of,
+    open_reader,
+    why_no_records,
+)
+from bayes_stream.formats.reading.records import Chunk, InputError
 from bayes_stream.job.sources.base import Options
 
 _UNFINISHED = re.compile(r"^[._~]|\.(tmp|temp|part|partial|crdownload|swp)$", re.IGNORECASE)
-_PROSE, _TO_LOOK_AT = ("text with no records", "empty"), 20
+_NULL = "__HIVE_DEFAULT_PARTITION__"
+_PROSE, _TO_LOOK_AT = (PROSE, "empty"), 20
 
 
 def in_natural_order(paths: Iterable[str]) -> list[str]:
@@ -29,6 +38,7 @@ class Listing:
         self._out = options.out and os.path.join(os.path.realpath(options.out), "")
         self.passed: dict[str, str] = {}  # by path, what it is instead
         self.documents: dict[str, str] = {}  # by path, the folder that has a folder for each class
+        self.partitions: dict[str, dict[str, str]] = {}  # by path, fields in folders such as a=1
         self._with_records: set[str] = set()
 
     def paths(self) -> list[str]:
@@ -76,7 +86,16 @@ class Listing:
         paths = self._among(in_natural_order(storage.files_under(root)), root)
         inner = [path for path in paths if os.path.dirname(path) != root]
         if not self._is_by_class(root, inner):
+            for path in inner:
+                folders = (name.partition("=") for name in path[len(root) :].split("/")[:-1])
+                self.partitions[path] = {
+                    n: unquote(v).replace(_NULL, "") for n, _, v in folders if v
+                }
             return [path for path in paths if self._is_input(path, ())]
+        if root not in self.documents.values():
+            logging.getLogger(__name__).info(
+                "Each file in %s is a text, labelled by its folder", root
+            )
         self.passed |= dict.fromkeys(set(paths) - set(inner), "in no class's folder")
         inner = [path for path in inner if path in self.documents or self._is_input(path, _PROSE)]
         self.documents |= dict.fromkeys(inner, root)
@@ -106,6 +125,11 @@ class Listing:
         self._with_records.add(path)
         self.passed.pop(path, None)
         return True
+
+    def completed(self, path: str, chunk: Chunk) -> Chunk:
+        if not (fields := self.partitions.get(path)):
+            return chunk
+        return chunk._replace(records=[fields | r if type(r) is dict else r for r in chunk.records])
 
     def reader(self, path: str, name: str, file: IO[bytes]) -> Reader | DocumentReader:
         """`name` is what its records' places call it."""

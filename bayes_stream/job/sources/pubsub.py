@@ -14,7 +14,7 @@ class PubSub(Source):
 
     @staticmethod
     def claims(name: str) -> bool:
-        return name.startswith("pubsub://")
+        return name.startswith("pubsub:")
 
     @staticmethod
     def expand(pipeline: Any, names: Sequence[str], options: Options) -> list[Any]:

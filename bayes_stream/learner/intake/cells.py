@@ -1,7 +1,9 @@
 """The values in a record: finding nested ones, and making them plain."""
 
+import re
+import unicodedata
 from collections.abc import Collection, Mapping
-from datetime import date
+from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -20,7 +22,9 @@ from bayes_stream.models.checks import checked_weight
 
 MAX_NAME = 1024  # characters in a key, an id or a class
 LISTS = (list, tuple, set, frozenset, np.ndarray)
-_NAMES = (str, int, float, np.generic, Decimal, date, UUID)
+_NAMES = (str, int, float, np.generic, Decimal, date, time, timedelta, UUID)
+_NO_ID = frozenset(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"])
+_ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:
@@ -76,7 +80,7 @@ def to_plain(value: Any) -> str | bool | int | float | None:
         return bool(value)
     if type(value) is int and abs(value) < 1 << 63:  # it may be a code, and need every digit
         return value
-    if isinstance(value, bytes | UUID):
+    if isinstance(value, bytes | UUID | time):
         return to_category(value)
     is_time = isinstance(value, date) or hasattr(value, "micros")
     return (to_seconds if is_time else to_number)(value, Conventions())
@@ -102,8 +106,8 @@ def to_category(value: Any, _: Any = None) -> str | None:
 
 
 def to_seconds(value: Any, conventions: Conventions) -> float | None:
-    time = to_micros(value, conventions)
-    return None if time is None else time / 1e6
+    micros = to_micros(value, conventions)
+    return None if micros is None else micros / 1e6
 
 
 CONVERTERS: dict[str, Any] = {"text": to_text, "category": to_category, "number": to_number}
@@ -112,7 +116,7 @@ CONVERTERS: dict[str, Any] = {"text": to_text, "category": to_category, "number"
 def to_name(value: Any, what: str, longest: int = MAX_NAME) -> str | None:
     """A key, an id or a class as text. None if it is missing."""
     if type(value) is not str:
-        if type(value) in (list, tuple) and len(value) < 2:
+        if type(value) is tuple and len(value) < 2:  # a repeated column
             return to_name(value[0], what, longest) if value else None
         if value is None or (isinstance(value, float) and value != value):
             return None
@@ -131,11 +135,15 @@ def to_key(value: Any, _: Any = None) -> str:
 
 
 def to_id(value: Any, _: Any = None) -> str | None:
-    return exact_form(to_name(value, "the id") or "") or None
+    id = exact_form(to_name(value, "the id") or "")
+    if "E+" in id and _ROUNDED.fullmatch(id):
+        raise ValueError(f"a spreadsheet has rounded the id to {id}; format that column as text")
+    return None if id in _NO_ID else id
 
 
 def to_label(value: Any, _: Any = None) -> str | None:
-    return (to_name(value, "the label") or "").strip() or None
+    name = to_name(tuple(value) if type(value) is list else value, "the label")
+    return unicodedata.normalize("NFC", name or "").strip() or None
 
 
 def to_weight(value: Any, conventions: Conventions) -> float:

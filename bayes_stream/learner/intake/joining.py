@@ -22,9 +22,10 @@ from bayes_stream.learner.events import (
     size_of,
 )
 from bayes_stream.learner.intake.classes import Classes
-from bayes_stream.learner.intake.past import Past, Run, spelt
+from bayes_stream.learner.intake.past import WEIGHTED, Past, Run, spelt
 
 NO_LABEL = math.nan
+_TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
 
 
 class Held(msgspec.Struct, array_like=True, gc=False):
@@ -201,7 +202,8 @@ class Joiner:
                 self._let_go(self.learnt.take_oldest())
 
     def _let_go(self, held: Held) -> None:
-        self._past.add(held.event.id or "", held.event.x, held.label)
+        is_weighted = held.event.weight != 1 and self._classes is not None
+        self._past.add(held.event.id or "", held.event.x, held.label + WEIGHTED * is_weighted)
         self._returning.add(held.event.id)
 
     def _follow_up(self, id: str, event: Event, source: str) -> None:
@@ -238,8 +240,7 @@ class Joiner:
         elif self._is_label(learnt, event.label):
             self._counters["duplicates"] += 1
         else:
-            reason = "its record was learnt too long ago to correct; send the record with the label"
-            raise RefusalError("cannot_unlearn", reason)
+            raise RefusalError("cannot_unlearn", f"{_TOO_LONG_AGO} by a label alone")
 
     def _other_content(self, id: str, held: Held | None, event: Event) -> None:
         """An id alone does not show that two records are one."""
@@ -250,9 +251,11 @@ class Joiner:
                 held.echo = learnt
         elif learnt is not None and not math.isnan(learnt):
             self._require_unlearning("its label cannot be corrected")
-            label, old = self._resolve(event.label), int(learnt) if self._classes else learnt
+            if not self._classes or learnt % 1:
+                raise RefusalError("cannot_unlearn", _TOO_LONG_AGO)
+            label = self._resolve(event.label)
             self._steps += (
-                Step(event, old, -event.weight, False),
+                Step(event, int(learnt), -1.0, False),
                 Step(event, label, event.weight, False),
             )
             self._let_go(Held(event, 0, 0, label))
@@ -301,7 +304,7 @@ class Joiner:
 
     def _is_label(self, learnt: float, label: Any) -> bool:
         if self._classes:
-            return learnt == self._classes.find(label)
+            return learnt // 1 == self._classes.find(label)
         return learnt in (label, float(np.float32(label)))  # as the past keeps it
 
     def _expire(self) -> None:

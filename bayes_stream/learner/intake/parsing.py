@@ -252,6 +252,10 @@ class Parser:
         if lacking := len(xs) if shape.features and "text" in self.guessed else xs.count(None):
             kind = "no text" if shape.features or shape.text else "no field for text"
             self.notes[kind, ", ".join(map(repr, table.records[0]))[:300]] += lacking
+        if shape.label is None and shape.id is None and not self._content:
+            self.notes["no field for labels", ", ".join(map(repr, table.records[0]))[:300]] += len(
+                xs
+            )
         for index, cause in table.errors.items():
             events[index] = _rejection(cause)
         return events

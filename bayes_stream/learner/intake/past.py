@@ -1,6 +1,6 @@
 """Records that are no longer held, in 16 bytes each: enough to know one if it comes again."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from itertools import compress
 from typing import Any
 
@@ -11,7 +11,9 @@ from xxhash import xxh3_64_intdigest, xxh32_intdigest
 from bayes_stream.compiled import Array
 from bayes_stream.features.fields import spelling
 
-_RECENT, _LARGEST_RUNS = 4096, 8
+_RECENT, _LARGEST_RUNS, _MOST_FOR_AN_ID = 4096, 8, 10_000
+_SIDES: Any = "left", "right"
+WEIGHTED = 0.5  # added to a class's column, as the weight itself is not kept
 
 
 class Run(msgspec.Struct):
@@ -49,19 +51,22 @@ class Past:
 
     def __init__(self, most: int) -> None:
         self._most, self._runs = most, list[Run]()
-        self._recent: dict[int, list[tuple[int, float]]] = {}
+        self._recent: dict[int, dict[int, float]] = {}  # labels by id and content
         self._count = 0  # of those
 
     def add(self, id: str, x: Any, label: float) -> None:
         if self._most:
-            self._recent.setdefault(_hash(id), []).append((_digest(x), label))
-            self._count += 1
+            own, content = self._recent.setdefault(_hash(id), {}), _digest(x)
+            self._count += own.pop(content, None) is None
+            own[content] = label
             if self._count == _RECENT:
                 self._file_recent()
 
     def _recent_run(self) -> Run:
         ids = [id for id, own in self._recent.items() for _ in own]
-        contents, labels = np.reshape([p for own in self._recent.values() for p in own], (-1, 2)).T
+        contents, labels = np.reshape(
+            [p for own in self._recent.values() for p in own.items()], (-1, 2)
+        ).T
         with np.errstate(over="ignore"):
             return _sorted(np.array(ids, "<u8"), contents.astype("<u4"), labels.astype("<f4"))
 
@@ -89,23 +94,26 @@ class Past:
 
     def label_of(self, id: str, x: Any) -> float | None:
         """That of the last record with this id, and this content unless `x` is None."""
-        content = None if x is None else _digest(x)
-        return next((label for c, label in self._with(_hash(id)) if content in (None, c)), None)
-
-    def _with(self, id: int) -> Iterator[tuple[int, float]]:
-        yield from reversed(self._recent.get(id, ()))
-        wanted = np.uint64(id)
+        hashed, content = _hash(id), None if x is None else _digest(x)
+        if (own := self._recent.get(hashed)) and (content is None or content in own):
+            return own[next(reversed(own)) if content is None else content]
         for run in reversed(self._runs):
-            at = int(run.ids.searchsorted(wanted, "right")) - 1
-            while at >= 0 and run.ids[at] == wanted:
-                yield int(run.contents[at]), float(run.labels[at])
-                at -= 1
+            start, stop = (int(run.ids.searchsorted(np.uint64(hashed), side)) for side in _SIDES)
+            start = max(start, stop - (1 if content is None else _MOST_FOR_AN_ID))
+            fits = (
+                np.flatnonzero(run.contents[start:stop] == content)
+                if x is not None
+                else range(stop - start)
+            )
+            if len(fits):
+                return float(run.labels[start + fits[-1]])
+        return None
 
     def forget_class(self, column: int) -> None:
         for run in self._runs:
-            run.labels[run.labels == column] = np.nan
+            run.labels[np.floor(run.labels) == column] = np.nan
         for own in self._recent.values():
-            own[:] = ((content, np.nan if label == column else label) for content, label in own)
+            own |= {content: np.nan for content, label in own.items() if label // 1 == column}
 
     @property
     def nbytes(self) -> int:
@@ -118,5 +126,5 @@ class Past:
         self._runs = runs[:-1]
         for run in runs[-1:]:
             for id, content, label in zip(*(a.tolist() for a in msgspec.structs.astuple(run))):
-                self._recent.setdefault(id, []).append((content, label))
+                self._recent.setdefault(id, {})[content] = label
             self._count = len(run.ids)

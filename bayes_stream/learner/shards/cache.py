@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import time
 from collections import OrderedDict
 from typing import Any
 
@@ -43,4 +44,28 @@ class Cache:
             self._size = 0
 
 
+class Reserve:
+    """Room for a few objects that must not be evicted between calls, unless they fall idle."""
+
+    _ROOM, _IDLE = 2, 60.0
+
+    def __init__(self) -> None:
+        self._items: dict[int, tuple[Any, float]] = {}
+
+    def take(self, stamp: int) -> Any:
+        return self._items.pop(stamp, (None,))[0]
+
+    def admit(self, stamp: int, item: Any) -> bool:
+        for old, (_, when) in list(self._items.items()):
+            if time.monotonic() - when > self._IDLE:
+                self.take(old)
+        if has_room := len(self._items) < self._ROOM:
+            self._items[stamp] = item, time.monotonic()
+        return has_room
+
+    def clear(self) -> None:
+        self._items.clear()
+
+
 CACHE = Cache()
+COPYING = Reserve()  # shards in the midst of a rewrite, which an eviction would start again
