@@ -77,7 +77,7 @@ class _Unmeasured(coders.Coder):
         return 1 << 20
 
 
-for _large in Predictions, Commit, Checkpoint:
+for _large in Predictions, Block, Commit, Checkpoint:
     coders.registry.register_coder(_large, _Unmeasured)
 
 
@@ -121,14 +121,14 @@ class Learn(beam.DoFn):
 
     def process(
         self,
-        element: tuple[int, bytes],
+        element: tuple[int, Any],
         stamp: Any = beam.DoFn.StateParam(STAMP),  # noqa: B008
         log: Any = beam.DoFn.StateParam(LOG),  # noqa: B008
         spare: Any = beam.DoFn.StateParam(SPARE),  # noqa: B008
         timer: Any = beam.DoFn.TimerParam(TIMER),  # noqa: B008
     ) -> Iterator[Any]:
         if self._where.commits:
-            return self._commit(element[0], decode_block(element[1]))
+            return self._commit(*element)
         return self._apply(*element, stamp, (log, spare), timer)
 
     @userstate.on_timer(TIMER)

@@ -28,7 +28,7 @@ from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP, Output
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.origins import require_same, require_same_model
-from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Recipe
+from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Block, Recipe
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import require
 
@@ -138,7 +138,11 @@ class PredictAndLearn(beam.PTransform):
         folders = self._checkpoint, self._start_from
         where = Durability(*folders, self._every, launch, keyed, commits, bounded)
         step = Learn(self._recipe, shards, Output(self._top, self._layout.kept_columns), where)
-        learn = beam.ParDo(step).with_input_types(_BLOCK).with_output_types(Any)
+        learn = (
+            beam.ParDo(step)
+            .with_input_types(tuple[int, Block] if commits else _BLOCK)
+            .with_output_types(Any)
+        )
         blocks = first if commits else self._blocks(named, shards, bounded)
         learnt = blocks | "Learn" >> learn.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="main")
         learnt.main.element_type = Predictions

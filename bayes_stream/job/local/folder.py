@@ -19,6 +19,7 @@ from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
 from bayes_stream.formats.reading.records import UNFINISHED
 from bayes_stream.formats.state import StateError
+from bayes_stream.job.local import spool
 from bayes_stream.job.settings import SettingsError
 from bayes_stream.job.sources.ledger import added_to
 
@@ -68,6 +69,7 @@ class Folder:
             raise
 
     def close(self) -> None:
+        shutil.rmtree(self.path / spool.FOLDER, ignore_errors=True)
         os.close(self._lock)
 
     def _begin(self) -> Manifest:

@@ -12,14 +12,16 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 
 from bayes_stream.beam.learning import Commit
 from bayes_stream.beam.transform import PredictAndLearn
+from bayes_stream.job.local import spool
 from bayes_stream.job.local.folder import Folder, write_log
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.shards.shard import Block, encode_block
 
 
-def _read_block(_: Any, path: Path) -> tuple[int, bytes]:
-    return 0, path.read_bytes()
+def _read_block(_: Any, path: Path) -> tuple[int, Block]:
+    block, spooled = msgspec.msgpack.decode(path.read_bytes(), type=tuple[Block, str | None])
+    return 0, msgspec.structs.replace(block, batches=spool.take(spooled))
 
 
 def _store(commit: Commit, checkpoint: Path, path: Path) -> None:
@@ -43,10 +45,10 @@ class SliceGraph:
             default_environment=EmbeddedPythonEnvironment.default()
         )
 
-    def run(self, block: Block) -> tuple[Commit, dict[str, Any]]:
+    def run(self, block: Block, spooled: str | None) -> tuple[Commit, dict[str, Any]]:
         """What the block did, and the log that now holds that."""
         self._block.parent.mkdir(exist_ok=True)
-        self._block.write_bytes(encode_block(block))
+        self._block.write_bytes(encode_block((block, spooled)))
         try:
             FnApiRunner().run_via_runner_api(copy.deepcopy(self._graph), self._options)
             return msgspec.msgpack.decode(

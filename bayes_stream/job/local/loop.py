@@ -20,6 +20,7 @@ from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import VERSION, StateError
+from bayes_stream.job.local import spool
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.folder import Folder, write_log
 from bayes_stream.job.local.opening import (
@@ -193,8 +194,7 @@ class LocalJob:
                 is_due = release is not None or piece.again or (piece.ending and self.progress.read)
                 if piece.size or piece.records or is_due or self._has_yet_to_begin:
                     self._commit(
-                        piece,
-                        Block(piece.batches, release, _snapshot_at(piece), ending=piece.ending),
+                        piece, Block({}, release, _snapshot_at(piece), ending=piece.ending)
                     )
                     busy_at = time.monotonic() if piece.records else busy_at
                     tell(self.progress)
@@ -272,7 +272,7 @@ class LocalJob:
         )
         self.progress.keys = {entry.key for entry in entries if entry.kind != "seed"}
 
-    def _learn(self, block: Block) -> tuple["Commit", dict[str, Any]]:
+    def _learn(self, block: Block, spooled: str | None) -> tuple["Commit", dict[str, Any]]:
         if not self._base.log:
             self._begin()
         if not self._graph:
@@ -281,10 +281,10 @@ class LocalJob:
             transform = self._plan.transform(str(self._folder.checkpoint), shards=1)
             self._graph = SliceGraph(transform, self._folder, self._publish)
         block.stamp = self._base.stamp
-        return self._graph.run(block)
+        return self._graph.run(block, spooled)
 
     def _commit(self, piece: Slice, block: Block) -> None:
-        change, changes = self._learn(block)
+        change, changes = self._learn(block, piece.spooled)
         totals, again = Counter(self._base.totals), set(piece.again or ())
         totals.update(change.totals)
         totals["accepted"] += max(piece.records - change.totals.get("rejected", 0), 0)
@@ -306,7 +306,7 @@ class LocalJob:
         )
         for name in "passed", "notes", "hints", "guessed":
             getattr(progress, name).update(getattr(piece, name))
-        progress.keys.update(piece.batches)
+        progress.keys.update(piece.keys)
         progress.types |= change.types
         progress.totals.update(change.totals)
         progress.add_causes(change.causes)
@@ -333,7 +333,7 @@ class LocalJob:
             )
         parser = Parser(Layout(), self._recipe.model)
         parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
-        change, log = self._learn(Block(parser.take()))
+        change, log = self._learn(Block({}), spool.put(str(self._folder.path), parser.take()))
         if change.totals.get("rejected"):
             raise StateError(f"key {key!r} has no class {label!r} that can be retired")
         if label is None:

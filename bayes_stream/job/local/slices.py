@@ -11,6 +11,7 @@ import msgspec
 
 from bayes_stream.formats.reading.records import SAMPLE, Chunk
 from bayes_stream.job import preflight
+from bayes_stream.job.local import spool
 from bayes_stream.job.sources import Inputs, Options, records_ahead
 from bayes_stream.learner.intake.guesses import fitted
 from bayes_stream.learner.intake.layout import Layout
@@ -24,7 +25,8 @@ _LONGEST_READ = 0.1  # seconds, of a live input
 
 @dataclass
 class Slice:
-    batches: dict[str, bytes] = field(default_factory=dict)
+    spooled: str | None = None  # its events
+    keys: list[str] = field(default_factory=list)
     records: int = 0
     size: int = 0
     positions: dict[str, Any] = field(default_factory=dict)  # just after it
@@ -133,11 +135,9 @@ class _Cutter:
             self._unchecked = False
         if piece.records:
             piece.hints = preflight.hints(self._layout, self._model, self._sample)
-        piece.batches, piece.files, piece.guessed = (
-            parser.take(),
-            self._inputs.outcomes,
-            dict(parser.guessed),
-        )
+        piece.keys = list(batches := parser.take())
+        piece.spooled = spool.put(self._slicer.options.out or "", batches)
+        piece.files, piece.guessed = self._inputs.outcomes, dict(parser.guessed)
         piece.notes, parser.notes = parser.notes, Counter()
         key = self._layout.key or ("key" if parser.keyed else None)  # later runs require it too
         piece.layout = msgspec.structs.replace(self._layout, key=key)

@@ -1,4 +1,4 @@
-"""On an S3 server of the test's own."""
+"""On an S3 server of the test's own. Needs the `aws` extra and the `s3` group."""
 
 import json
 import time
