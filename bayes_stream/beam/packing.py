@@ -15,7 +15,8 @@ from bayes_stream.beam.learning import NAMESPACE
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.learner.events import Event, decode_batches, encode_batches, size_of
 from bayes_stream.learner.intake.layout import Layout
-from bayes_stream.learner.intake.parsing import Content, Parser
+from bayes_stream.learner.intake.parsing import Parser
+from bayes_stream.learner.intake.shapes import Content
 from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encode_block, shard_of
 
 _BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 250

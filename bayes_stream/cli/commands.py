@@ -1,7 +1,6 @@
 """The commands and their options."""
 
 import gc
-import logging
 import os
 import signal
 import sys
@@ -9,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing, nullcontext
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -28,9 +27,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-_OF_STORAGE = ("--s3_", "--aws_", "--hdfs_", "--azure_", "--blob_service_")
 _started = time.monotonic()
-_beam_options: list[str] = []
+beam_options: list[str] = []  # those after --
 
 
 def _option(help: str, *names: str, metavar: str | None = None) -> Any:
@@ -170,14 +168,14 @@ def run(
     }
     if config:  # so that a job file can name functions in modules beside it
         sys.path.append(str(config.absolute().parent))
-    if _names_a_cluster(_beam_options) or (_beam_options and "://" in out):
+    if _names_a_cluster(beam_options) or (beam_options and "://" in out):
         from bayes_stream.job.submit import submit
 
         if metrics_port is not None:
             raise typer.BadParameter("on a cluster, serve metrics with `bayes-stream exporter`")
         for name in signal.SIGINT, signal.SIGTERM:
             signal.signal(name, signal.SIG_DFL)
-        result = submit(inputs, out, _settings(config, flags), start_from, publish, _beam_options)
+        result = submit(inputs, out, _settings(config, flags), start_from, publish, beam_options)
         terminal.say(f"The job is {result.state}. Its output is in {out}.")
     else:
         from bayes_stream.job.local.ahead import helper_for
@@ -388,54 +386,3 @@ def drop(
     with closing(LocalJob(folder, {"allow_imports": allow_imports})) as job:
         job.drop(key or "", label)
     terminal.say(f"Dropped key {key!r}" if label is None else f"Retired class {label!r}")
-
-
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        _say_once(record.getMessage(), record.created // 60)
-
-
-@lru_cache(1000)
-def _say_once(notice: str, minute: float) -> None:
-    """A file is opened more than once."""
-    terminal.say(notice, terminal.err)
-
-
-def _without_storage_options(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """Any command takes Beam's options for a file system, wherever they stand."""
-    rest, found = list[str](), list[str]()
-    for before, argument in zip(["", *arguments], arguments):
-        is_value = before.startswith(_OF_STORAGE) and "=" not in before and argument[:2] != "--"
-        (found if argument.startswith(_OF_STORAGE) or is_value else rest).append(argument)
-    return rest, found
-
-
-def main() -> None:
-    """Exit status: 0 done, 1 failed, 2 wrong call."""
-    arguments = sys.argv[1:]
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    arguments, of_storage = _without_storage_options(arguments)
-    if arguments[:1] == ["run"] and "--" in arguments:
-        cut = arguments.index("--")
-        arguments, _beam_options[:] = arguments[:cut], arguments[cut + 1 :]
-    if _beam_options:
-        _beam_options.extend(of_storage)
-    elif of_storage or any("://" in a and not a.startswith("kafka") for a in arguments):
-        from bayes_stream.formats import storage
-
-        storage.configure(of_storage)
-    if arguments[:1] == ["run"] and not _beam_options:
-        gc.set_threshold(200_000, 20, 100)  # imports and records make much, and few cycles
-    if not _beam_options:  # Beam would log each failure, which we report ourselves
-        logging.getLogger().addHandler(logging.NullHandler())
-    ours = logging.getLogger("bayes_stream")
-    ours.setLevel(logging.INFO)
-    ours.addHandler(_Notices())
-    ours.propagate = False
-    try:
-        app(arguments, prog_name="bayes-stream")
-    except (ValueError, OSError) as error:
-        if os.environ.get("BAYES_STREAM_TRACEBACK"):
-            raise
-        terminal.say(f"Error: {error}", terminal.err)
-        sys.exit(getattr(error, "exit_status", 1))

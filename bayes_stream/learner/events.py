@@ -1,5 +1,8 @@
 """What a learner is given, and the rules that it follows."""
 
+from collections.abc import Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -68,6 +71,15 @@ class Batch(_Stored):
     source: str
     events: list[AnyEvent]
     untyped: Untyped | None = None
+
+
+def joined(batches: Iterable[Batch]) -> list[Batch]:
+    """With neighbours that are read alike made one."""
+    runs = groupby(batches, attrgetter("source", "untyped"))
+    return [
+        Batch(source, [e for batch in run for e in batch.events], how)
+        for (source, how), run in runs
+    ]
 
 
 class DropKey(msgspec.Struct, frozen=True):

@@ -12,8 +12,9 @@ from bayes_stream.formats import storage
 from bayes_stream.job import results
 from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import reports
-from tests import jobs, stores, streams
+from tests import jobs, streams
 from tests.cluster.servers import BROKER, GUARDED, PASSWORD, produce
+from tests.extras import stores
 from tests.jobs import COMMAND, eventually
 
 EVENTS = streams.events(600, keys=4)

@@ -14,7 +14,8 @@ from bayes_stream.formats import avro, feed, schemas, storage
 from bayes_stream.job import results
 from bayes_stream.learner.output import blank_report
 from bayes_stream.monitoring.exporter import ReportCollector
-from tests import jobs, stores, streams
+from tests import jobs, streams
+from tests.extras import stores
 from tests.monitoring.test_exporter import scrape
 
 EVENTS = streams.events(60, keys=2)

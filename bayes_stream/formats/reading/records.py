@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import lru_cache
 from itertools import compress
 from typing import Any, Literal, NamedTuple
 
@@ -137,6 +138,7 @@ def exact_form(name: str) -> str:
     return _WHOLE_NUMBER.sub(r"\1", name) if "." in name else name
 
 
+@lru_cache(1 << 16, typed=True)
 def field_form(name: Any) -> str:
     """The form in which the names of fields are compared: `Unit price` is `unit_price`."""
     return _BETWEEN_WORDS.sub(_joint, comparable(name))

@@ -14,6 +14,7 @@ from bayes_stream.job.settings import merged
 from bayes_stream.job.sources import Files, Options, by_kind
 from bayes_stream.job.sources.ledger import Ledger
 from bayes_stream.job.sources.listing import Listing
+from bayes_stream.job.sources.recognition import Recogniser
 from bayes_stream.job.topics import topics_in
 from bayes_stream.models.descriptions import build
 
@@ -63,5 +64,6 @@ def _reads_it_all(old: Manifest, inputs: Sequence[str]) -> bool:
     if not inputs or ledger.gone or not earlier <= sources_named(inputs):
         return False
     reading = msgspec.convert(old.job["input"], Reading)
-    files = Files(list(ledger.known), Options(reading))
-    return all(files.starts_as(path, known.position) for path, known in ledger.known.items())
+    files = Recogniser(Listing([], Options(reading)), ledger, follow=False)
+    read = ((path, known.position) for path, known in ledger.known.items() if known.position.done)
+    return all(files.after(*each) is not None for each in read)

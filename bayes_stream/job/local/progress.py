@@ -2,10 +2,15 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import Cause
+
+if TYPE_CHECKING:
+    from bayes_stream.beam.learning import Commit
+    from bayes_stream.job.local.slices import Slice
 
 
 @dataclass
@@ -29,11 +34,16 @@ class Progress:
     read_again: int = 0
     encoding: str = "utf-8"
 
-    def add_causes(self, causes: Mapping[str, Cause]) -> None:
-        for kind, cause in causes.items():
-            self.causes.setdefault(
-                kind, Cause(cause.code, cause.place, cause.reason)
-            ).count += cause.count
+    def add(self, piece: "Slice", change: "Commit", all_time: Mapping[str, float]) -> None:
+        self.all_time, self.share = all_time, piece.share
+        self.read += piece.records
+        self.read_again += len(piece.again or ())
+        for name in "passed", "notes", "hints", "guessed", "keys":
+            getattr(self, name).update(getattr(piece, name))
+        self.totals.update(change.totals)
+        self.types |= change.types
+        for kind, cause in change.causes.items():
+            self.causes.setdefault(kind, replace(cause, count=0)).count += cause.count
 
     @property
     def rows(self) -> dict[str, int]:

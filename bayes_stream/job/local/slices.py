@@ -127,17 +127,17 @@ class _Cutter:
     def cut(self, **known: Any) -> Slice:
         piece, self._piece, parser = self._piece, Slice(), self._parser
         vars(piece).update(known, records=parser.count, share=self._inputs.share)
-        if self._unchecked and parser.names:
+        if self._unchecked and parser.shapes.names:
             if piece.ending or piece.records >= SAMPLE:
                 lenient = self._slicer.options.follow or self._slicer.trained
-                preflight.check_names(self._layout, parser.names, lenient)
+                preflight.check_names(self._layout, parser.shapes.names, lenient)
             preflight.check_times(self._layout, self._sample)
             self._unchecked = False
         if piece.records:
             piece.hints = preflight.hints(self._layout, self._model, self._sample)
         piece.keys = list(batches := parser.take())
         piece.spooled = spool.put(self._slicer.options.out or "", batches)
-        piece.files, piece.guessed = self._inputs.outcomes, dict(parser.guessed)
+        piece.files, piece.guessed = self._inputs.outcomes, dict(parser.shapes.guessed)
         piece.notes, parser.notes = parser.notes, Counter()
         key = self._layout.key or ("key" if parser.keyed else None)  # later runs require it too
         piece.layout = msgspec.structs.replace(self._layout, key=key)

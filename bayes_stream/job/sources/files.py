@@ -4,8 +4,7 @@ import logging
 import os
 import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import closing, suppress
-from functools import cache
+from contextlib import suppress
 from typing import Any
 
 import msgspec
@@ -14,41 +13,14 @@ from bayes_stream.formats import storage
 from bayes_stream.formats.reading.records import SAMPLE, Chunk, InputError, Position, blaming
 from bayes_stream.job.sources import ledger
 from bayes_stream.job.sources.base import Options, Source
-from bayes_stream.job.sources.ledger import Ending, Known, Ledger, Signature, signature
+from bayes_stream.job.sources.ledger import Ending, Ledger, Signature, signature
 from bayes_stream.job.sources.listing import Listing
+from bayes_stream.job.sources.opened import Opened
+from bayes_stream.job.sources.recognition import Recogniser
 
 SETTLED = 10.0  # seconds; a file left alone so long is taken to end where it does
 _MOST_OPEN = 64
-_WITNESS = 64  # bytes kept of where reading stopped, to notice a truncation that has regrown
 _log = logging.getLogger(__name__)
-
-
-class _Open:
-    def __init__(self, listing: Listing, path: str, name: str = "") -> None:
-        self.file = open(path, "rb", buffering=0)  # noqa: SIM115
-        try:
-            self.reader = listing.reader(path, name, self.file)
-        except BaseException:
-            self.close()
-            raise
-        self._inode, self._signature = os.fstat(self.file.fileno()).st_ino, signature(path)
-        self.witness()
-
-    def _last_read(self) -> bytes:
-        end = self.file.tell()
-        return os.pread(self.file.fileno(), min(end, _WITNESS), max(end - _WITNESS, 0))
-
-    def witness(self) -> None:
-        self._witness = self._last_read()
-
-    def is_still(self, path: str) -> bool:
-        """Whether the file at its path is this one, changed only by appending."""
-        if not self.reader.plain:
-            return signature(path) == self._signature
-        return os.stat(path).st_ino == self._inode and self._last_read() == self._witness
-
-    def close(self) -> None:
-        self.file.close()
 
 
 class Files(Source):
@@ -57,7 +29,8 @@ class Files(Source):
     def __init__(self, patterns: Sequence[str], options: Options) -> None:
         self._listing, self._follow = Listing(patterns, options), options.follow
         self._ledger, self._wary = Ledger(options.positions.get("files", {})), options.wary
-        self._open: dict[str, _Open] = {}
+        self._recogniser = Recogniser(self._listing, self._ledger, self._follow)
+        self._open: dict[str, Opened] = {}
         self._unreadable: dict[str, Signature | None] = {}
         self._queue: list[str] = []
         self._put_off: list[str] = []  # those whose last row may yet grow
@@ -131,9 +104,6 @@ class Files(Source):
                 endings[path] = ledger.ending_of(self._open[path].file)
         return chunks, endings
 
-    def starts_as(self, path: str, position: Position) -> bool:
-        return not position.done or self._after(path, position) is not None
-
     def _read_from(self, path: str, limit: int, rest: bool = False) -> Chunk | None:
         try:
             with blaming(path):
@@ -173,16 +143,17 @@ class Files(Source):
             )
         return chunk and self._listing.completed(path, chunk)
 
-    def _reader_for(self, path: str) -> _Open | None:
+    def _reader_for(self, path: str) -> Opened | None:
         if path in self._open:
             return self._open[path] if self._open[path].is_still(path) else None
         known = self._ledger.known.get(path) or self._ledger.add(path)
-        self._catch_up(path)
+        if self._wary:
+            self._recogniser.catch_up(path)
         return self._resumed(path, known.position)
 
-    def _resumed(self, path: str, position: Position) -> _Open | None:
+    def _resumed(self, path: str, position: Position) -> Opened | None:
         self._close(path)
-        opened = _Open(self._listing, path, self._ledger.name_of(path))
+        opened = Opened(self._listing, path, self._ledger.name_of(path))
         if position.done and not opened.reader.resume(position):
             opened.close()
             return None
@@ -197,60 +168,6 @@ class Files(Source):
         if opened := self._open.pop(path, None):
             opened.close()
 
-    def _after(self, path: str, position: Position) -> bool | None:
-        """Whether a file has more after a position, or None if it does not start that way."""
-        with suppress(InputError), blaming(path), closing(_Open(self._listing, path)) as opened:
-            if opened.reader.resume(position):
-                return bool(opened.reader.read(1, True) or opened.reader.has_rest)
-        return None
-
-    def _catch_up(self, path: str, rotated_from: str | None = None) -> None:
-        """Skip as much of a file as was read under other names."""
-        own = self._ledger.known[path]
-        if path in self._listing.documents or not (self._wary and self._ledger.has_others(path)):
-            return
-        with closing(_Open(self._listing, path)) as probe:
-            opening = probe.reader.read(SAMPLE, True) or probe.reader.read_rest()
-            if opening and not opening.records:
-                opening = probe.reader.read(SAMPLE, True)
-        if not opening or not opening.records:
-            return
-        self._ledger.note_first(
-            path, marks := ledger.marks_of(opening, self._listing.partitions.get(path))
-        )
-        for old_path, old in self._ledger.relatives(path, marks, probe.reader.position):
-            is_gone, varied = (
-                self._ledger.is_gone(old_path, old),
-                ledger.is_varied(opening, old.position),
-            )
-            sure = is_gone and rotated_from and ledger.is_kin(old_path, rotated_from)
-            likely = varied or (is_gone and ledger.was_moved(old_path, old, path))
-            if _progress(old) <= _progress(own) or not (sure or likely):
-                continue
-            if (more := self._after(path, old.position)) is not None:
-                if more and not (sure or ledger.is_substantial(old.position)):
-                    continue
-                own.position = old.position
-                if is_gone:
-                    self._ledger.succeed(path, old_path, old)
-            elif is_gone or not varied or not (part := self._part_of(path, old_path, old)):
-                continue
-            else:
-                own.position = part
-            if not is_gone:
-                self._listing.passed[path] = f"a copy of {old_path}"
-            return
-
-    def _part_of(self, path: str, longer_path: str, longer: Known) -> Position | None:
-        """The end of a file, if it is an earlier copy of a longer one."""
-        with closing(_Open(self._listing, path)) as opened:
-            while opened.reader.read(SAMPLE, True):
-                if opened.reader.position.done > longer.position.done:
-                    return None
-            end = opened.reader.position
-        is_part = ledger.is_substantial(end) and self._after(longer_path, end) is not None
-        return end if is_part else None
-
     def _scan(self) -> list[str]:
         """The files that may have something new, rotated ones first."""
         known, self._paths = self._ledger.known, self._listing.paths()
@@ -259,7 +176,7 @@ class Files(Source):
         for path in lost:
             self._close(path)
             self._ledger.lose(path)
-        self._trace({path: lost[path] for path in self._paths if path in lost})
+        self._recogniser.trace({p: lost[p] for p in self._paths if p in lost}, self._paths)
         rotated = sorted((p for p in known if known[p].rotated), key=lambda p: known[p].modified)
         found = [p for p in dict.fromkeys([*rotated, *self._paths]) if self._has_news(p)]
         for path in found:
@@ -280,62 +197,6 @@ class Files(Source):
             return self._resumed(path, known.position) is not None
         return bool(now) and not known.position.done
 
-    def _recognised(self, path: str, rotated_from: str | None = None) -> bool:
-        """Whether a file that is not known holds content that is."""
-        if path not in self._ledger.known:
-            self._ledger.add(path)
-            with suppress(InputError), blaming(path):
-                self._catch_up(path, rotated_from)
-            if not self._ledger.known[path].position.done:
-                self._ledger.forget(path)
-        return path in self._ledger.known
-
-    def _trace(self, replaced: Mapping[str, Known]) -> None:
-        """Find the old content of inputs that now have other."""
-        beside = cache(lambda folder: [entry.path for entry in os.scandir(folder)])
-        for path, old in replaced.items():
-            self._find_rotations(
-                path, old, ledger.rotations_of(path, beside(os.path.dirname(path))), replaced
-            )
-        for path in self._paths if any(old.position.done for old in replaced.values()) else ():
-            self._recognised(path)
-        for path, old in replaced.items():
-            self._check_replaced(path, old)
-
-    def _find_rotations(
-        self, path: str, old: Known, others: Sequence[str], replaced: Collection[str]
-    ) -> None:
-        """Where its old content went, and what it has held since."""
-        since = old.modified
-        for order, other in enumerate(others):
-            if other in self._ledger.known or (
-                other in replaced and not ledger.is_named_as_rotation(other, path)
-            ):
-                continue
-            modified, unfound = os.stat(other).st_mtime_ns, bool(old.position.done)
-            if self._recognised(other, path):
-                since = since or modified * (unfound and not old.position.done)
-            elif since and modified >= since and ledger.is_named_as_rotation(other, path):
-                self._ledger.add(other)
-            else:
-                continue
-            self._ledger.known[other].rotated = True
-            self._ledger.known[other].modified = modified + order
-
-    def _check_replaced(self, path: str, old: Known) -> None:
-        if not old.position.done or path in self._ledger.known:
-            return
-        copies = (p for p, known in self._ledger.known.items() if known.first == old.first)
-        if any(self._after(copy, old.position) is not None for copy in copies):
-            return
-        if not self._follow:
-            raise InputError(
-                f"{path} has changed within the part that this job has already learnt. Learn it"
-                " afresh in a new --out folder; or, if its records are new or have ids, give it a"
-                " new name. With --follow, a replaced file is read from its start."
-            )
-        _log.warning("%s was truncated or replaced, so it is read from its start", path)
-
     def _has_news(self, path: str) -> bool:
         if (now := signature(path)) is None or self._unreadable.get(path) == now:
             return False
@@ -348,20 +209,16 @@ class Files(Source):
     def again(self, places: Mapping[str, Collection[str]]) -> Iterator[Chunk]:
         self._scan()
         for path in self._paths:
-            self._recognised(path)
+            self._recogniser.recognised(path)
         for path, known in list(self._ledger.known.items()):
             for name in (name for name in known.names or [path] if name in places):
-                if self._after(path, known.position) is not None:
+                if self._recogniser.after(path, known.position) is not None:
                     chunks = chunks_of(path, self._listing, (), name, known.position.encoding)
                     yield from (chunk.only(places[name]) for chunk in chunks)
 
     def close(self) -> None:
         for path in list(self._open):
             self._close(path)
-
-
-def _progress(known: Known) -> tuple[int, int]:
-    return known.position.done, known.position.place
 
 
 def chunks_of(

@@ -6,8 +6,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import groupby
-from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -26,6 +24,7 @@ from bayes_stream.learner.events import (
     Release,
     decode_batches,
     encode_batches,
+    joined,
     micros,
 )
 from bayes_stream.learner.intake.fields import Known
@@ -188,9 +187,9 @@ class Shard:
         if log and log[0].kind == "expired":
             learner.counters["records"] = int(log[0].data)
         batches = (b for entry in log if entry.kind == "events" for b in decode_batches(entry.data))
-        for source, run in groupby(batches, attrgetter("source")):
-            events = [event for batch in run for event in batch.events]
-            learner.take(Batch(source, events), Output(top=1))
+        for batch in joined(batches):
+            batch.untyped = None
+            learner.take(batch, Output(top=1))
         learner.flush(Output())
         return learner
 
@@ -249,7 +248,7 @@ class Shard:
         self, key: str, encoded: bytes, recipe: Recipe, out: Output, snapshot_at: float
     ) -> Iterator[Entry]:
         learner, idle = self.learner(key, recipe), micros(recipe.policy.expire_after)
-        reborn, changed, batches = False, bool(out.kept), decode_batches(encoded)
+        reborn, changed, batches = False, bool(out.kept), joined(decode_batches(encoded))
         for batch in batches:
             while (cut := _end_of_life(batch.events, learner.clock, idle)) is not None:
                 learner.take(Batch(batch.source, batch.events[:cut], batch.untyped), out, batches)
