@@ -19,7 +19,7 @@ from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.intake.shapes import Content
 from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encode_block, shard_of
 
-_BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 250
+_BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 500
 _EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds
 _LATEST = MAX_TIMESTAMP.micros
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -61,12 +61,14 @@ class Pack(beam.DoFn):
 
     def _parse(self, chunk: Chunk, timestamps: Sequence[int]) -> None:
         self._earliest = min([self._earliest, *timestamps])
-        for event, micros in zip(self._parser.add(chunk), timestamps):
-            if type(event) is not Event:
-                self._size += size_of(getattr(event, "raw", ""))
-                continue
-            self._size += size_of(event.x)
-            if micros > _EARLIEST:
+        events = self._parser.add(chunk)
+        self._size += sum(
+            map(size_of, [e.x if type(e) is Event else getattr(e, "raw", "") for e in events])
+        )
+        for event, micros in (
+            zip(events, timestamps) if max(timestamps, default=0) > _EARLIEST else ()
+        ):
+            if type(event) is Event and micros > _EARLIEST:
                 event.timestamp = micros
                 if self._needs_times and event.time is None and micros >= 0:
                     event.time = micros

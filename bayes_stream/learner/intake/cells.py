@@ -135,7 +135,8 @@ def to_key(value: Any, _: Any = None) -> str:
 
 
 def to_id(value: Any, _: Any = None) -> str | None:
-    id = exact_form(to_name(value, "the id") or "")
+    is_plain = type(value) is str and len(value) <= MAX_NAME
+    id = exact_form(value if is_plain else to_name(value, "the id") or "")
     if "E+" in id and _ROUNDED.fullmatch(id):
         raise ValueError(f"a spreadsheet has rounded the id to {id}; format that column as text")
     return None if id in _NO_ID else id
