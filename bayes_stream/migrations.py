@@ -174,7 +174,7 @@ def _respelt_1(table: Plain) -> Plain:
     pairs, cell = np.unique(
         new.repeat(words["classes"]) << 16 | cells["labels"], return_inverse=True
     )
-    sums = {n: np.bincount(cell, cells[n]).astype(cells[n].dtype) for n in ("counts", "extras")}
+    sums = {n: np.bincount(cell, cells[n]).astype(cells[n].dtype) for n in cells}
     merged["classes"] = np.bincount(pairs >> 16, minlength=len(rows)).astype("u2")
     merged["length"] = np.array([len(word) for _, word in rows], "u1")
     in_use = merged["used"] & ((merged["total"] > 0) | merged["pinned"])

@@ -111,6 +111,20 @@ def test_a_jobs_folder(name, stored):
     assert {e.version for _, log in Saved(str(out)).logs() for e in log} == {state.VERSION}
 
 
+def test_a_job_whose_keys_ids_and_words_are_now_spelt_otherwise(stored, tmp_path):
+    folder, following, _ = stored("spellings")
+    jobs.run(folder / "state", folder / "next.jsonl")
+    jobs.run(
+        tmp_path / "new", folder / "first.jsonl", folder / "next.jsonl", model=jobs.MULTINOMIAL
+    )
+    upgraded, fresh = (
+        [row for row in jobs.predictions(out) if float(row["id"]) >= 600]
+        for out in (folder / "state", tmp_path / "new")
+    )
+    assert len(fresh) == len(following) - 1
+    assert_close(upgraded, fresh)
+
+
 def test_a_file_that_was_read_is_still_known(stored):
     folder, _, _ = stored("jobs/tenants")
     assert jobs.run(folder / "state", folder / "first.jsonl").read == 0

@@ -157,6 +157,17 @@ def write_jobs():
     write_job("hypotheses", visits[:200], visits[200:], model={"hypotheses": rates})
 
 
+def write_spellings():
+    """Keys, ids and words that format 2 spells otherwise."""
+    keys, towns = (" shop ", "7.0", "cafe\u0301"), ("İzmir", "izmir", "İÇEL", "ankara", "İ")
+    events = streams.events(660, length=3)
+    for n, event in enumerate(events):
+        event |= {"key": keys[n % 3], "id": f"{n}.0", "text": f"{event['text']} {towns[n % 5]}"}
+    label = {name: events[0][name] for name in ("key", "id")} | {"label": events[0].pop("label")}
+    write_job("spellings", events[:600], [label, *events[600:]], model=jobs.MULTINOMIAL)
+    shutil.move(ROOT / "jobs/spellings", ROOT / "spellings")
+
+
 def write_pipeline():
     from bayes_stream.beam import PredictAndLearn, WritePredictions, WriteRejected, WriteReports
 
@@ -238,6 +249,7 @@ if __name__ == "__main__":
     shutil.rmtree(ROOT, ignore_errors=True)
     write_models()
     write_jobs()
+    write_spellings()
     write_pipeline()
     write_savepoint("multinomial", bs.MultinomialNB(stop_words=["w0"]), 60)
     write_savepoint("auto", bs.AutoNB(), 500)
