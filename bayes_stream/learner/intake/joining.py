@@ -260,7 +260,7 @@ class Joiner:
             )
             self._let_go(Held(event, 0, 0, label))
             self._counters["corrections"] += 1
-        elif held and event.edits:
+        elif held and (event.edits or self._stood_in(held, event)):
             self._edit(id, held, event)
         else:
             if event.label is not None:
@@ -269,6 +269,10 @@ class Joiner:
                 self._let_go((self.learnt if id in self.learnt else self.records).take(id))
             self._counters["reused_ids"] += learnt is None and id in self._returning
             self._admit(event, self.labels.take(id) if id in self.labels else None)
+
+    def _stood_in(self, held: Held, record: Event) -> bool:
+        """Whether a blank text was only a table's row for the label of a record yet to come."""
+        return held.event.x == "" and record.label is None and self._can_unlearn
 
     def _edit(self, id: str, held: Held, event: Event) -> None:
         if id in self.learnt:

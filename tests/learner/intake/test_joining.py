@@ -91,6 +91,13 @@ def test_a_blank_text_is_a_label_where_labels_come_late():
     assert (len(driver.predictions), driver.learner().model.counts()) == (2, {"real": {"a": 1}})
 
 
+def test_labels_with_blank_texts_reach_records_that_come_in_a_later_run():
+    driver = Driver().feed(record(1, "", label="a"), record(2, "", label="b"))
+    model = driver.feed(record(2, "two"), record(1, "one")).learner().model
+    assert model.counts() == {"one": {"a": 1}, "two": {"b": 1}}
+    assert model.class_counts == {"a": 1, "b": 1}
+
+
 def test_one_text_does_not_turn_a_key_from_tables():
     rows = {"a": 1, "label": "x"}, {"a": 2, "text": "note", "label": "y"}, {"a": 3, "label": "x"}
     assert Driver(bs.AutoNB()).feed(*rows).codes == []
