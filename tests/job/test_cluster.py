@@ -82,3 +82,11 @@ def test_topics_of_one_name_and_a_missing_runner_are_refused(tmp_path):
         with pytest.raises(ValueError, match=cause):
             submit(inputs, str(tmp_path / "out"), {}, None, None, options)
     assert not (tmp_path / "out").exists()
+
+
+def test_pubsub_on_flink_is_refused_before_anything_is_sent(tmp_path):
+    with pytest.raises(ValueError, match="cannot read Pub/Sub on Flink"):
+        submit(["pubsub://project/tickets"], str(tmp_path / "a"), {}, None, None, FLINK)
+    source = str(jobs.write(tmp_path / "b.jsonl", EVENTS))
+    with pytest.raises(ValueError, match="cannot write to Pub/Sub on Flink"):
+        submit([source], str(tmp_path / "b"), {}, None, "pubsub://project/routed", FLINK)

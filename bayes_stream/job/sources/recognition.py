@@ -39,14 +39,11 @@ class Recogniser:
                 opening = probe.reader.read(SAMPLE, True)
         if not opening or not opening.records:
             return
-        self._ledger.note_first(
-            path, marks := ledger.marks_of(opening, self._listing.partitions.get(path))
-        )
+        marks = ledger.marks_of(opening, self._listing.partitions.get(path))
+        self._ledger.note_first(path, marks)
         for old_path, old in self._ledger.relatives(path, marks, probe.reader.position):
-            is_gone, varied = (
-                self._ledger.is_gone(old_path, old),
-                ledger.is_varied(opening, old.position),
-            )
+            is_gone = self._ledger.is_gone(old_path, old)
+            varied = ledger.is_varied(opening, old.position)
             sure = is_gone and rotated_from and ledger.is_kin(old_path, rotated_from)
             likely = varied or (is_gone and ledger.was_moved(old_path, old, path))
             if _progress(old) <= _progress(own) or not (sure or likely):
@@ -89,9 +86,8 @@ class Recogniser:
         """Find the old content of inputs that now have other."""
         beside = cache(lambda folder: [entry.path for entry in os.scandir(folder)])
         for path, old in replaced.items():
-            self._find_rotations(
-                path, old, ledger.rotations_of(path, beside(os.path.dirname(path))), replaced
-            )
+            rotations = ledger.rotations_of(path, beside(os.path.dirname(path)))
+            self._find_rotations(path, old, rotations, replaced)
         for path in inputs if any(old.position.done for old in replaced.values()) else ():
             self.recognised(path)
         for path, old in replaced.items():
