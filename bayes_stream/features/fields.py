@@ -158,6 +158,13 @@ class Fields:
         return parts
 
     def check(self, record: Record) -> None:
+        if type(record) is dict and len(record) <= MAX_FIELDS and not self._takes_counts:
+            record = {  # without the usual values, which cannot be refused
+                name: value
+                for name, value in record.items()
+                if not (type(value) is float and -MAX_NUMBER <= value <= MAX_NUMBER)
+                and (type(value) is not str or self._kinds.get(name, self.other_kind) == NUMBER)
+            }
         parts = self._parts(record)
         if len(parts) > MAX_FIELDS and len({part[0] for part in parts}) > MAX_FIELDS:
             raise ValueError(f"the record has more than {MAX_FIELDS:,} fields")
