@@ -20,11 +20,6 @@ NO_IDS = [{"text": event["text"], "label": event["label"]} for event in EVENTS]
 
 
 @pytest.fixture
-def out(tmp_path):
-    return tmp_path / "out"
-
-
-@pytest.fixture
 def source(tmp_path):
     return jobs.write(tmp_path / "in.jsonl", EVENTS)
 
