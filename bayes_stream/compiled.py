@@ -1,7 +1,7 @@
 """How kernels are compiled and cached.
 
-Kernels allocate nothing. Python owns every array and grows it when a kernel asks, which lets us
-turn Numba's reference counting off.
+Kernels make no arrays of their own, which lets us turn Numba's reference counting off. Those that
+must grow are on `shelves`.
 """
 
 import functools
@@ -117,7 +117,7 @@ def kernel(function: _Function) -> _Function:
     return cast(_Function, dispatcher)
 
 
-def fixed_kernel(function: Callable[..., int]) -> Callable[..., int]:
+def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
     """As `kernel`, for one whose arguments always have the same types.
 
     Only the first call checks them: with many arrays, that takes longer than a record does.
@@ -125,10 +125,10 @@ def fixed_kernel(function: Callable[..., int]) -> Callable[..., int]:
     dispatcher: Any = kernel(function)
     entry = None
 
-    def call(*arguments: Any) -> int:
+    def call(*arguments: Any) -> None:
         nonlocal entry
         entry = entry or dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        return entry(*arguments)
+        entry(*arguments)
 
     return call
 
@@ -136,6 +136,12 @@ def fixed_kernel(function: Callable[..., int]) -> Callable[..., int]:
 def inlined(function: _Function, fastmath: Any = False) -> _Function:
     """Compile a function that only kernels call."""
     compile_ = numba.njit(no_cpython_wrapper=True, fastmath=fastmath, **_OPTIONS)
+    return cast(_Function, compile_(function))
+
+
+def called(function: _Function) -> _Function:
+    """As `inlined`, but compiled once, and not pasted into each caller."""
+    compile_ = numba.njit(no_cpython_wrapper=True, **_OPTIONS | {"forceinline": False})
     return cast(_Function, compile_(function))
 
 

@@ -5,9 +5,11 @@ None checks its bounds: an array needs `VECTOR` spare bytes after the last place
 
 from collections.abc import Callable
 from functools import partial
+from itertools import count
 from typing import Any
 
 from llvmlite import ir
+from numba import typeof
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
@@ -127,3 +129,52 @@ def on_stack(_: Any, room: Any, dtype: Any, size: Any) -> Any:
         return array._getvalue()
 
     return kind(room, dtype, types.int64), generate
+
+
+def _of_the_system(name: str, arguments: int) -> Any:
+    return types.ExternalFunction(name, types.int64(*[types.int64] * arguments))
+
+
+calloc, free = _of_the_system("calloc", 2), _of_the_system("free", 1)
+memcpy, madvise = _of_the_system("memcpy", 3), _of_the_system("madvise", 3)
+
+
+def _array_at(context: Any, builder: Any, kind: Any, address: Any, shape: list[Any]) -> Any:
+    array = context.make_array(kind)(context, builder)
+    strides = [_LONG(item := context.get_abi_sizeof(context.get_data_type(kind.dtype)))]
+    for size in shape[:0:-1]:
+        strides.insert(0, builder.mul(strides[0], size))
+    populate_array(array, builder.inttoptr(address, array.data.type), shape, strides, item, None)
+    return array._getvalue()
+
+
+def rows_at(width: int) -> Any:
+    """An instruction from an address and an index to that row of so many 64-bit numbers."""
+    kind = types.Array(types.int64, 1, "C")
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        address = builder.add(values[0], builder.mul(values[1], _LONG(8 * width)))
+        return _array_at(context, builder, kind, address, [_LONG(width)])
+
+    return intrinsic(lambda _, address, index: (kind(types.int64, types.int64), generate))
+
+
+def arrays_at(example: tuple[Any, ...], width: int) -> Any:
+    """An instruction that gives nested tuples of arrays like the example, from rows of `width`
+    numbers. After the first, each row starts with an array's address and ends with its shape."""
+    whole = typeof(example)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        numbers, rows = builder.inttoptr(values[0], _LONG.as_pointer()), count(width, width)
+
+        def made(kind: Any) -> Any:
+            if isinstance(kind, types.containers.BaseTuple):
+                return context.make_tuple(builder, kind, [made(part) for part in kind])
+            start = next(rows)
+            places = start, *range(start + width - kind.ndim, start + width)
+            address, *shape = (_load(builder, numbers, _LONG(at), _LONG) for at in places)
+            return _array_at(context, builder, kind, address, shape)
+
+        return made(whole)
+
+    return intrinsic(lambda _, address: (whole(types.int64), generate))

@@ -19,6 +19,7 @@ from bayes_stream.learner.serving import Served
 from benchmarks.data import with_keys, with_late_labels
 from benchmarks.speed import seconds
 from tests import jobs
+from tests.learners import report_on
 
 _MEASURE = """
 import resource, subprocess, sys
@@ -71,7 +72,7 @@ def exactness(data, scratch):
             right += [guess == event["label"]] if guess else []
             model.learn_one(text, event["label"])
     _run(jobs.write(scratch / "in.jsonl", stream), scratch / "late", "--model", "multinomial")
-    accuracy = Served(scratch / "late").learner("").report()["accuracy"]
+    accuracy = report_on(Served(scratch / "late").learner(""))["accuracy"]
     yield (
         data.large[0],
         "labels 1,000 late",

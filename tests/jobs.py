@@ -52,8 +52,10 @@ def rows(folder):
 def checkpoint_bytes(out):
     """All that its files hold, with snapshots decompressed."""
     found = [path.read_bytes() for path in Path(out, "checkpoint").iterdir()]
-    packed = (row["data"] for row in rows(Path(out, "checkpoint")) if row["data"][:4] == b"BYST")
-    return b"".join([*found, *(zstandard.decompress(data[5:]) for data in packed)])
+    entries = rows(Path(out, "checkpoint"))
+    packed = [row["data"][5:] for row in entries if row["data"][:4] == b"BYST"]
+    packed += [row["data"] for row in entries if row["kind"] == "page"]
+    return b"".join([*found, *map(zstandard.decompress, packed)])
 
 
 def predictions(out):

@@ -6,8 +6,14 @@ from bayes_stream.learner.events import FOREVER, Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.reporting import reports_now
 from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES
-from bayes_stream.learner.shards.shard import Recipe, Shard
+from bayes_stream.learner.shards.recipe import Recipe
+from bayes_stream.learner.shards.shard import Shard
+
+
+def report_on(learner):
+    return next(reports_now([learner]).rows())
 
 
 class Driver:
@@ -42,9 +48,13 @@ class Driver:
         return [row["code"] for row in self.out.rejected]
 
     @property
+    def reports(self):
+        return [row for block in self.out.reports for row in block.rows()]
+
+    @property
     def report(self):
-        return self.out.reports[-1]
+        return self.reports[-1]
 
     @property
     def drift(self):
-        return [event for report in self.out.reports for event in report["drift"]]
+        return [event for report in self.reports for event in report["drift"]]

@@ -9,7 +9,7 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards.cache import CACHE, COPYING
-from bayes_stream.learner.shards.shard import Recipe
+from bayes_stream.learner.shards.recipe import Recipe
 
 _TIMELESS = GlobalWindows.windowed_value(None)
 

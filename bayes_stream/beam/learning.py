@@ -24,15 +24,17 @@ from bayes_stream.beam.shard_state import ALLOWANCE, Backlog, ShardState, Stamp
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, furthest, shard_files
 from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reports import Reports
+from bayes_stream.formats.state import StateError
 from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.output import Cause, Output, causes_of
 from bayes_stream.learner.shards import origins
 from bayes_stream.learner.shards.cache import CACHE, COPYING, new_stamp
+from bayes_stream.learner.shards.lives import SNAPSHOT_IN_BACKLOG
+from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import (
     CHECKPOINT_EVERY,
-    SNAPSHOT_IN_BACKLOG,
     Block,
-    Recipe,
     Shard,
     decode_block,
     encode_block,
@@ -40,10 +42,9 @@ from bayes_stream.learner.shards.shard import (
 
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
-_ROWS_AT_ONCE = 5000  # predictions in an element, roughly
+_ROWS_AT_ONCE = 5000  # in an element, roughly
 _COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
-# How far superseded entries may swell storage. Rewriting holds up a commit, and disk is cheap.
-_GROWTH_IN_STATE, _GROWTH_ON_DISK = 2, 4
+_GROWTH = 2  # how far superseded entries may swell the state
 
 
 class Checkpoint(NamedTuple):
@@ -58,7 +59,7 @@ class Commit(msgspec.Struct):
     """What a block did to its shard, for a caller that stores it."""
 
     entries: list[Entry]
-    whole: bool  # whether these replace all earlier entries
+    rewrite: bool  # whether the entries that these supersede must go now
     settings: dict[str, Any]
     stamp: int
     totals: dict[str, Any]
@@ -77,7 +78,7 @@ class _Unmeasured(coders.Coder):
         return 1 << 20
 
 
-for _large in Predictions, Block, Commit, Checkpoint:
+for _large in Predictions, Reports, Block, Commit, Checkpoint:
     coders.registry.register_coder(_large, _Unmeasured)
 
 
@@ -148,11 +149,17 @@ class Learn(beam.DoFn):
         return self._apply(number, block, stamp, (log, spare), timer)
 
     def _commit(self, number: int, block: Block) -> Iterator[Any]:
-        shard, out = CACHE.take(block.stamp) or Shard(self._origin(number)), self._blank.fresh()
-        entries, whole = shard.take(block, self._recipe, out, _GROWTH_ON_DISK)
-        CACHE.put(stamp := new_stamp(), shard, shard.nbytes, self._recipe.cache_bytes)
+        archive, out = Saved(self._where.checkpoint or "").archive(), self._blank.fresh()
+        if not archive:
+            raise StateError(f"the log in {self._where.checkpoint} or its index has gone")
+        shard = CACHE.take(block.stamp) or Shard((), archive)
+        shard.logs.lie_on(archive)
+        entries = shard.take(block, self._recipe, out)
+        rewrite, shard.must_rewrite = shard.must_rewrite, False
+        shard.logs.lie_on(None)
+        CACHE.put(stamp := new_stamp(), shard, shard.logs.nbytes, self._recipe.cache_bytes)
         figures = dict(out.totals), out.types, causes_of(out.rejected), shard.clock, shard.due
-        return self._emit(out, Commit(entries, whole, self._recipe.settings, stamp, *figures))
+        return self._emit(out, Commit(entries, rewrite, self._recipe.settings, stamp, *figures))
 
     def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
         head, block, out = (
@@ -168,7 +175,7 @@ class Learn(beam.DoFn):
             COPYING.take(head.stamp) or CACHE.take(head.stamp)
         )
         shard, backlog = cached or (self._load(number, head, bags), Backlog())
-        entries, whole = shard.take(block, self._recipe, out, _GROWTH_IN_STATE)
+        entries, whole = shard.take(block, self._recipe, out), shard.take_rewrite(_GROWTH)
         allowance = ALLOWANCE - self._written[number]
         written = self._state.write(
             head, bags, shard, backlog, data, None if whole else entries, allowance
@@ -182,7 +189,7 @@ class Learn(beam.DoFn):
         head.stamp = new_stamp()
         stamp.write(msgspec.msgpack.encode(head))
         if not (backlog and COPYING.admit(head.stamp, (shard, backlog))):
-            CACHE.put(head.stamp, (shard, backlog), shard.nbytes, self._recipe.cache_bytes)
+            CACHE.put(head.stamp, (shard, backlog), shard.logs.nbytes, self._recipe.cache_bytes)
         return self._emit(out, saved)
 
     def _load(self, number: int, head: Stamp, bags: Any) -> Shard:
@@ -197,7 +204,7 @@ class Learn(beam.DoFn):
         shard = Shard(map(self._recipe.up_to_date, entries))
         blocks = [decode_block(change.block) for change in changes if change.block]
         for block in blocks:
-            shard.take(block, self._recipe, self._blank.fresh(), _GROWTH_IN_STATE)
+            shard.take(block, self._recipe, self._blank.fresh())
         shard.must_rewrite = bool(
             blocks or head.origin is not None or not self._state.is_current(head)
         )
@@ -219,7 +226,7 @@ class Learn(beam.DoFn):
                 return origins.entries_in(saved, number, self._shards)
         if where.start_from:
             saved = Saved(where.start_from).required()
-            return origins.carried_over(saved, recipe, where.keyed, number, self._shards)
+            return list(origins.carried_over(saved, recipe, where.keyed, number, self._shards))
         return []
 
     def _checkpoint(
@@ -230,7 +237,8 @@ class Learn(beam.DoFn):
             return None
         head.checkpointed, launch = time.time(), head.launch or self._where.launch
         file = ShardFile(launch, final, number, self._shards, head.digest * final)
-        return Checkpoint(file, self._recipe.settings | {"reached": head.reached}, shard.entries())
+        settings = self._recipe.settings | {"reached": head.reached}
+        return Checkpoint(file, settings, list(shard.logs.entries()))
 
     def _next_checkpoint(self, head: Stamp) -> int:
         """For a shard that falls quiet. A live stream's watermark follows the clock."""
@@ -255,10 +263,14 @@ class Learn(beam.DoFn):
             self._has_warned, reason = True, out.rejected[0]["reason"]
             message = "A record went to `rejected`, and others may follow: %s"
             logging.getLogger(__name__).warning(message, reason)
-        ends = accumulate(map(len, out.predictions))
-        for _, parts in groupby(out.predictions, lambda _: next(ends) // _ROWS_AT_ONCE):
-            yield Predictions.joined(list(parts))
-        yield from (TaggedOutput(REPORTS, Row(report)) for report in out.reports)
+        yield from _gathered(out.predictions)
+        yield from (TaggedOutput(REPORTS, reports) for reports in _gathered(out.reports))
         yield from (TaggedOutput(REJECTED, Row(rejected)) for rejected in out.rejected)
         if saved:
             yield TaggedOutput(CHECKPOINTS, saved)
+
+
+def _gathered(tables: list[Any]) -> Iterator[Any]:
+    ends = accumulate(map(len, tables))
+    for _, some in groupby(tables, lambda _: next(ends) // _ROWS_AT_ONCE):
+        yield type(tables[0]).joined(list(some))

@@ -17,7 +17,8 @@ from bayes_stream.learner.events import Event, decode_batches, encode_batches, s
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.intake.shapes import Content
-from bayes_stream.learner.shards.shard import Block, Recipe, decode_block, encode_block, shard_of
+from bayes_stream.learner.shards.recipe import Recipe
+from bayes_stream.learner.shards.shard import Block, decode_block, encode_block, shard_of
 
 _BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 500
 _EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds

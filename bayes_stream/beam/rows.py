@@ -13,7 +13,9 @@ from apache_beam.typehints.row_type import RowTypeConstraint
 from apache_beam.utils.timestamp import Timestamp
 from apache_beam.utils.windowed_value import HomogeneousWindowedBatch
 
-from bayes_stream.formats.predictions import NO_TIME, Predictions
+from bayes_stream.formats.columns import NO_TIME
+from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reports import Reports
 from bayes_stream.formats.schemas import Schema
 
 _TYPES = {"string": str, "long": int, "double": float, "boolean": bool}
@@ -68,14 +70,14 @@ def row_type(schema: Schema, more: Sequence[tuple[str, Any]] = ()) -> Any:
 
 
 class Run(NamedTuple):
-    """Some predictions, still in columns. Beam makes rows of them for steps that need rows."""
+    """Some rows, still in columns. Beam makes rows of them for steps that need rows."""
 
-    predictions: Predictions
+    table: Any
     start: int
     stop: int
 
     def rows(self) -> Iterator[Row]:
-        return self.predictions.rows(self.start, self.stop, Row)
+        return self.table.rows(self.start, self.stop, Row)
 
 
 class _Runs(BatchConverter):
@@ -101,20 +103,20 @@ def _converter(element_type: Any, batch_type: Any) -> _Runs:
     return _Runs(batch_type, element_type)
 
 
-def _runs(predictions: Predictions, otherwise: Any) -> Iterator[tuple[Run, Any]]:
+def _runs(table: Predictions | Reports, otherwise: Any) -> Iterator[tuple[Run, Any]]:
     """Each with one timestamp, which is that of its records if they had one."""
-    times = predictions.timestamps
+    times = table.timestamps
     cuts = [0, *(np.flatnonzero(times[1:] != times[:-1]) + 1).tolist(), len(times)]
     for start, stop, time in zip(cuts, cuts[1:], times[cuts[:-1]].tolist()):
         yield (
-            Run(predictions, start, stop),
+            Run(table, start, stop),
             otherwise if time == NO_TIME else Timestamp(micros=time),
         )
 
 
 class ToRows(beam.DoFn):
-    def process(self, predictions: Predictions, now: Any = beam.DoFn.TimestampParam) -> Any:
-        for run, time in _runs(predictions, now):
+    def process(self, table: Any, now: Any = beam.DoFn.TimestampParam) -> Any:
+        for run, time in _runs(table, now):
             yield from (GlobalWindows.windowed_value(row, time) for row in run.rows())
 
 
@@ -122,8 +124,6 @@ class ToRuns(beam.DoFn):
     """As `ToRows`, but no row is made unless a step needs it. Our sinks do not."""
 
     @beam.DoFn.yields_batches
-    def process(
-        self, predictions: Predictions, now: Any = beam.DoFn.TimestampParam
-    ) -> Iterator[Run]:
-        for run, time in _runs(predictions, now):
+    def process(self, table: Any, now: Any = beam.DoFn.TimestampParam) -> Iterator[Run]:
+        for run, time in _runs(table, now):
             yield HomogeneousWindowedBatch(GlobalWindows.windowed_value(run, time))

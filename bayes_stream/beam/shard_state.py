@@ -90,7 +90,7 @@ class ShardState:
         if entries is None or not backlog:
             spare.clear()
             backlog.clear()
-            pieces = _pieces(Change(shard.entries(), self._settings))
+            pieces = _pieces(Change(list(shard.logs.entries()), self._settings))
         backlog += pieces
         written = 0
         while backlog and written < allowance:

@@ -122,7 +122,7 @@ class _WritePredictions(_Write):
     def process_batch(self, run: Run) -> Iterator[Run]:
         """The runs of some predictions all come, one after another, so the first stands for all."""
         if run.start == 0:
-            self._encode_columns(run.predictions)
+            self._encode_columns(run.table)
         return iter(())
 
     def _encode_columns(self, given: Predictions) -> None:
@@ -132,6 +132,13 @@ class _WritePredictions(_Write):
         fields = self._use(predictions.schema, own)
         endings = avro.each_encoded(fields, (dict(zip(own, row)) for row in zip(*own.values())))
         self._add(*predictions.to_avro(endings))
+
+
+class _WriteReports(_Write):
+    def process_batch(self, run: Run) -> Iterator[Run]:
+        self._use(schemas.REPORT, {})
+        self._add(*run.table.to_avro())
+        return iter(())
 
 
 class _WriteRows(beam.PTransform):
@@ -170,7 +177,8 @@ class WriteReports(_WriteRows):
     """Write reports to a folder, from which `bayes-stream exporter` serves them."""
 
     def expand(self, reports: Any) -> Any:
-        return self._write(reports, _Write(self._folder, schemas.REPORT), of_reports=True)
+        kind = _WriteReports if takes_batches(reports.pipeline) else _Write
+        return self._write(reports, kind(self._folder, schemas.REPORT), of_reports=True)
 
 
 class WriteRejected(_WriteRows):

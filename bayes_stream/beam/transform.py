@@ -23,12 +23,14 @@ from bayes_stream.beam.sinks import runs_locally, runs_on_flink, takes_batches, 
 from bayes_stream.formats import schemas
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.predictions import Predictions
+from bayes_stream.formats.reports import Reports
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP, Output
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.origins import require_same, require_same_model
-from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Block, Recipe
+from bayes_stream.learner.shards.recipe import Recipe
+from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS, Block
 from bayes_stream.models.base import Model
 from bayes_stream.models.checks import require
 
@@ -147,14 +149,18 @@ class PredictAndLearn(beam.PTransform):
         learnt = blocks | "Learn" >> learn.with_outputs(REPORTS, REJECTED, CHECKPOINTS, main="main")
         learnt.main.element_type = Predictions
         learnt.checkpoints.element_type = Commit if commits else Checkpoint
-        learnt.reports.element_type = row_type(schemas.REPORT)
+        learnt.reports.element_type = Reports
         learnt.rejected.element_type = row_type(schemas.REJECTED)
         if self._checkpoint and not commits:
             _ = learnt.checkpoints | "Checkpoint" >> beam.Map(write_checkpoint, self._checkpoint)
-        rows = beam.ParDo(ToRuns() if takes_batches(pipeline) else ToRows())
-        typed = rows.with_output_types(self._prediction_type(named.get("records", first)))
+        rows = ToRuns if takes_batches(pipeline) else ToRows
+        kinds = self._prediction_type(named.get("records", first)), row_type(schemas.REPORT)
+        predictions, reports = (beam.ParDo(rows()).with_output_types(kind) for kind in kinds)
         return Result(
-            learnt.main | "Rows" >> typed, learnt.reports, learnt.rejected, learnt.checkpoints
+            learnt.main | "Rows" >> predictions,
+            learnt.reports | "ReportRows" >> reports,
+            learnt.rejected,
+            learnt.checkpoints,
         )
 
     def _blocks(self, named: Mapping[str, Any], shards: int, bounded: bool) -> Any:

@@ -257,7 +257,7 @@ def _run_here(
         cause = max(done.causes.values(), key=lambda cause: cause.count)
         what = "every record" if done.totals["rejected"] >= done.read else "every labelled record"
         raise ValueError(f"{what} was rejected; for example {cause.place}: {cause.reason}")
-    if done.read and done.has_hypotheses and len(done.keys) <= terminal.MOST_KEYS:
+    if done.read and done.has_hypotheses and done.keys <= terminal.MOST_KEYS:
         for report in results.status(out, keywords=0):
             terminal.details(report)
 

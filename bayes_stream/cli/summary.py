@@ -71,9 +71,9 @@ def _fields(progress: "Progress") -> Iterator[str]:
         yield f"Found by name: {', '.join(guessed)}"
     for role in filter(MISFITS.__contains__, progress.layout.ordinary):
         yield f"The field {role} is an ordinary one, as {MISFITS[role]}. --{role} overrules that."
-    if progress.layout.key or len(progress.keys) > 1:
-        count = len(progress.keys - {""})
-        yield f"{many(count, 'key')} in {progress.layout.key or 'key'!r}, with a model for each"
+    if progress.layout.key or progress.keys:
+        field = progress.layout.key or "key"
+        yield f"{many(progress.keys, 'key')} in {field!r}, with a model for each"
     if alike := [" and ".join(map(repr, keys)) for keys in progress.alike_keys]:
         yield f"Keys that differ only in case have separate models: {_some(alike)}"
     if progress.encoding != "utf-8":

@@ -48,7 +48,7 @@ GROUP = np.dtype(
     ]
 )
 ALL_PAIRS = 1 << 40
-_OPENING = 300  # characters
+OPENING = 300  # characters
 _EMPTY = 0xFFFFFFFF
 _BIN_SHIFT = 49  # keeps a double's sign, exponent and three bits: eight bins to each doubling
 
@@ -265,12 +265,12 @@ def words_in(records: Iterable[str | Mapping[str, Any]]) -> Counter[str]:
     for record in records:
         for name, value in [("", record)] if isinstance(record, str) else record.items():
             if type(value) is bytes:
-                texts.append(value[:_OPENING].decode(errors="ignore"))
-            elif isinstance(value, str) and (not name or value[:_OPENING].count(" ") > 3):
-                texts.append(value[:_OPENING])
+                texts.append(value[:OPENING].decode(errors="ignore"))
+            elif isinstance(value, str) and (not name or value[:OPENING].count(" ") > 3):
+                texts.append(value[:OPENING])
             elif not isinstance(value, float):
                 items = value if type(value) is list else [value]
-                found.update(f"{name}={item!s:.{_OPENING}}" for item in items)
+                found.update(f"{name}={item!s:.{OPENING}}" for item in items)
     if texts:
         packed = Fields({}, {}, [Field(TEXT_FIELD, TEXT)]).pack(texts, [False])
         listed = np.empty(5 * len(packed.data), np.uint8)  # an unspaced letter is in three words

@@ -107,6 +107,17 @@ class Fields:
         for field in known:
             self.add(Field(*field))
 
+    def copy(self) -> "Fields":
+        twin = object.__new__(Fields)
+        twin.__dict__ = self.__dict__.copy()
+        twin.known, twin.texts = self.known.copy(), self.texts.copy()
+        twin._places = self._places.copy()
+        return twin
+
+    def of(self, record: Record) -> Hashable:
+        """Equal for records that have the same fields."""
+        return TEXT if type(record) is str else frozenset(part[0] for part in self._parts(record))
+
     def add(self, field: Field) -> None:
         if field in self._places or field.kind in (PAIR, BIN):
             return
@@ -173,13 +184,16 @@ class Fields:
         """Whether these are plain texts, which cannot be refused."""
         return self._reads_text and set(map(type, records)) == _ONLY_TEXT
 
+    def place_of_text(self, learnt: Sequence[Any]) -> tuple[int, int] | None:
+        """The field of plain texts, and its partner. They are added if any text is `learnt`."""
+        if _THE_TEXT not in self._places and any(learnt):
+            self.add(Field(*_THE_TEXT))
+        return self._places.get(_THE_TEXT)
+
     def pack(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
         """Pack records. Those marked as `learnt` add their new fields, unless any is refused."""
-        if self.are_texts(records):
-            if _THE_TEXT not in self._places and any(learnt):
-                self.add(Field(*_THE_TEXT))
-            if place := self._places.get(_THE_TEXT):
-                return _pack_texts(records, *place)  # type: ignore[arg-type]
+        if self.are_texts(records) and (place := self.place_of_text(learnt)):
+            return pack_texts(records, *place)  # type: ignore[arg-type]
         known = len(self.known)
         try:
             return self._pack_dicts(records, learnt)
@@ -226,7 +240,7 @@ def _kind_of(name: Hashable, value: Any) -> int:
     raise ValueError(f"field {name!r} must be a text, a category or a number, got {value!r:.80}")
 
 
-def _pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
+def pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
     if len(texts) == 1:  # NumPy's fixed costs would be most of a single record's
         data = folded(texts[0])
         part = np.array([(len(data), 1.0, TEXT, field, partner)], PART)
@@ -235,3 +249,16 @@ def _pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
     data, parts["end"] = all_folded(texts)
     longest = np.diff(parts["end"], prepend=0).max()
     return Packed(data, parts, np.arange(1, len(texts) + 1), int(longest) + 1)
+
+
+def joined(packs: Sequence[Packed]) -> Packed:
+    if len(packs) == 1:
+        return packs[0]
+    spellings, ends, counts = [pack.data[: -len(SPARE)] for pack in packs], list[int](), [0]
+    for pack in packs:
+        ends += [counts[-1] + end for end in pack.ends]
+        counts.append(counts[-1] + len(pack.parts))
+    parts = np.frombuffer(bytearray().join([pack.parts.tobytes() for pack in packs]), PART)
+    parts["end"] += np.cumsum([0, *map(len, spellings)])[:-1].repeat(np.diff(counts))
+    largest = max((pack.largest for pack in packs), default=0)
+    return Packed(b"".join([*spellings, SPARE]), parts, ends, largest)

@@ -3,7 +3,9 @@
 import io
 import secrets
 import time
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise
 from typing import IO, Any
 
 import fastavro
@@ -14,6 +16,7 @@ from bayes_stream.formats.schemas import Schema
 from bayes_stream.formats.storage import Part
 
 FULL_FILE = 4 << 20  # bytes; a smaller output file is extended rather than followed by another
+_ROWS_PER_BLOCK = 2048
 VERSION_KEY = "bayes_stream.format"
 # One marker for all our files. It is not UTF-8, so no user's text can hold it.
 _SYNC = b"\xff\xfebayes-stream\xfd\xfc"
@@ -67,8 +70,22 @@ def block(count: int, *rows: Part) -> list[Part]:
     return [encoded("long", count), encoded("long", sum(map(len, rows))), *rows, _SYNC]
 
 
+def blocks(rows: memoryview, places: list[int], deflated: bool = False) -> list[Part]:
+    """The same for any number of rows, given where each starts and the last ends."""
+    parts: list[Part] = []
+    for first, stop in pairwise([*range(0, len(places) - 1, _ROWS_PER_BLOCK), len(places) - 1]):
+        some = rows[places[first] : places[stop]]
+        parts += block(stop - first, zlib.compress(some, 1, -zlib.MAX_WBITS) if deflated else some)
+    return parts
+
+
 def header_of(data: bytes) -> bytes:
     return data[: data.index(_SYNC) + len(_SYNC)]
+
+
+def after_first_marker(data: bytes) -> bytes:
+    """The whole blocks in the end of a file."""
+    return data.partition(_SYNC)[2]
 
 
 def whole_blocks(data: bytes) -> bytes:
@@ -83,9 +100,9 @@ def appended(last: bytes, header: bytes, *blocks: Part) -> tuple[list[Part], boo
     return [last if extends else header, *blocks], extends
 
 
-def open_rows(file: IO[bytes], name: str) -> Any:
+def open_rows(file: IO[bytes], name: str, kind: Any = fastavro.reader) -> Any:
     """fastavro's reader, once the file is known not to be from a newer version."""
-    reader = fastavro.reader(file)
+    reader = kind(file)
     state.check_version(int(reader.metadata.get(VERSION_KEY, 0)), name)
     return reader
 

@@ -129,5 +129,6 @@ REPORT = _record(
 ENTRY = _record(
     "CheckpointEntry",
     {"key": "string", "kind": "string", "stamp": "long", "clock": _WHOLE, "due": _WHOLE}
-    | {"records": "long", "version": "long", "checksum": "long", "data": "bytes"},
+    | {"records": "long", "version": "long", "seed": "long", "pages": "bytes"}
+    | {"checksum": "long", "data": "bytes"},
 )

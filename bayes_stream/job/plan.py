@@ -1,6 +1,6 @@
 """Settling what a job is, from what was asked and what its folders already hold."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -19,7 +19,7 @@ from bayes_stream.job.topics import topics_in
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
 from bayes_stream.learner.serving import Served
 from bayes_stream.learner.shards.origins import carried_over, require_same, require_same_model
-from bayes_stream.learner.shards.shard import Recipe
+from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.models.base import Model, load_model
 from bayes_stream.models.descriptions import build
 
@@ -36,11 +36,11 @@ class Plan(NamedTuple):
         typed = with_types(self.model, self.layout.types.items())
         return Recipe(typed, self.job.stream, self.job.cache_bytes)
 
-    def first_entries(self) -> list[Entry]:
+    def first_entries(self) -> Iterable[Entry]:
         """The state that a new job starts from."""
         if self.start:
             return carried_over(self.start, self.recipe, bool(self.layout.key))
-        return [Entry("", "seed", seed)] if (seed := self.recipe.seed) else []
+        return [seed] if (seed := self.recipe.seed) else []
 
     def positions(self, inputs: Sequence[str]) -> dict[str, Any]:
         """How much of the inputs the checkpoint to start from has learnt."""

@@ -68,7 +68,7 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
         learner = served.learner(report["key"])
         model = learner.model
         if model.classifies:
-            report["classes"] = report["classes"] or learner.report()["classes"]
+            report["classes"] = report["classes"] or learner.scores.classes(learner.names)
             report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
         else:
             report["coefficients"] = model.coefficients_by_term

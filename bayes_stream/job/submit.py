@@ -15,6 +15,7 @@ from bayes_stream.beam.sinks import write_checkpoint
 from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints import launches
 from bayes_stream.formats.checkpoints.launches import Launch
+from bayes_stream.formats.checkpoints.logfile import SEEDS
 from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, ShardFile, shard_files
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.job.outputs import write_results
@@ -175,7 +176,7 @@ def _write_start(plan: Plan, folder: str) -> None:
     """Put the state to start from where the workers look: as if earlier launches had left it."""
     shards, by_file = plan.job.shards, defaultdict(list)
     for entry in plan.first_entries():
-        if entry.kind == "seed" or shards == 1:
+        if entry.kind in SEEDS or shards == 1:
             by_file[ShardFile(_START_WHOLE, True, 0, 1)].append(entry)
         else:
             by_file[ShardFile(_START_BY_SHARD, True, shard_of(entry.key, shards), shards)].append(

@@ -1,6 +1,5 @@
 """What a learner is given, and the rules that it follows."""
 
-from collections.abc import Iterable
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -73,8 +72,10 @@ class Batch(_Stored):
     untyped: Untyped | None = None
 
 
-def joined(batches: Iterable[Batch]) -> list[Batch]:
+def joined(batches: list[Batch]) -> list[Batch]:
     """With neighbours that are read alike made one."""
+    if len(batches) < 2:
+        return batches
     runs = groupby(batches, attrgetter("source", "untyped"))
     return [
         Batch(source, [e for batch in run for e in batch.events], how)

@@ -1,7 +1,6 @@
 """What learners give out: predictions, reports and rejected records."""
 
 import re
-import time
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -11,26 +10,16 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.formats import schemas
+from bayes_stream.formats.columns import NO_TIME, Chances, Column
 from bayes_stream.formats.kept import unpacked
-from bayes_stream.formats.predictions import (
-    NO_TIME,
-    Chances,
-    Column,
-    Predictions,
-    first_names,
-    likeliest,
-)
-from bayes_stream.formats.reading.values import from_micros
+from bayes_stream.formats.predictions import Predictions, first_names, likeliest
+from bayes_stream.formats.reports import Reports
 from bayes_stream.learner.events import Event, Rejection, full_place, rejection_of
 from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts, Model
 from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
 TOP = 10  # classes in a prediction, by default
 _PARTICULARS = re.compile(r"""(?<!field )'[^']*'|"[^"]*"|\(.*|\d+""")
-_BLANK_REPORT = {field["name"]: None for field in schemas.REPORT["fields"]} | dict.fromkeys(
-    schemas.COUNTERS + schemas.LEVELS, 0
-)
 
 
 @dataclass
@@ -59,7 +48,7 @@ class Output:
     kept: Sequence[str] = ()  # the names of the user's own columns
     brief: bool = False  # whether unscheduled reports leave out their classes
     predictions: list[Predictions] = field(default_factory=list)
-    reports: list[dict[str, Any]] = field(default_factory=list)
+    reports: list[Reports] = field(default_factory=list)
     rejected: list[dict[str, Any]] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)  # how far the learners' tallies moved
     types: dict[str, str] = field(default_factory=dict)  # of the fields that they have read
@@ -68,58 +57,37 @@ class Output:
         return Output(self.top, self.kept)
 
 
-def blank_report(key: str, dropped: bool = False) -> dict[str, Any]:
-    lists: dict[str, Any] = {
-        "rejects": {},
-        "alarms": {},
-        "classes": [],
-        "drift": [],
-        "posterior": {},
-    }
-    written_at = from_micros(time.time_ns() // 1000)
-    head = {"key": key, "scheduled": False, "dropped": dropped, "written_at": written_at}
-    return _BLANK_REPORT | lists | head
-
-
-def model_figures(model: Any) -> dict[str, Any]:
-    """The fields of a report that only some kinds of model have."""
-    figures = {"evicted_words": model.evicted_words}
-    if names := model.hypothesis_names:
-        posterior = dict(zip(names, model.posterior.values()))
-        figures |= {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
-        if decision := getattr(model, "decision", None):
-            figures |= {"decided": str(decision[0]), "decided_after": decision[1]}
-    return figures
-
-
 class Rejects:
     """One key's rejections: counted, and kept until they are collected."""
 
+    __slots__ = "_key", "counts", "rows", "source"
+
     def __init__(self, key: str) -> None:
         self._key, self.source = key, ""
-        self.counts: Counter[str] = Counter()
-        self._rows: list[dict[str, Any]] = []
+        self.counts: dict[str, int] = {}
+        self.rows: list[dict[str, Any]] = []
 
-    def add(self, rejection: Rejection) -> None:
+    def add(self, rejection: Rejection, counted: bool = True) -> None:
         row = {"key": self._key or None, "place": full_place(self.source, rejection.place)}
-        self._rows.append(row | {n: getattr(rejection, n) for n in ("raw", "code", "reason")})
-        self.counts[rejection.code] += 1
+        self.rows.append(row | {n: getattr(rejection, n) for n in ("raw", "code", "reason")})
+        if counted:
+            self.counts[rejection.code] = self.counts.get(rejection.code, 0) + 1
 
     def refuse(self, event: Event, code: str, reason: str) -> None:
         self.add(rejection_of(event, code, reason))
 
     def collect(self) -> list[dict[str, Any]]:
-        rows, self._rows = self._rows, []
+        rows, self.rows = self.rows, []
         return rows
 
 
 def predictions_of(
-    key: str, events: list[Event], columns: dict[str, Column], kept: Sequence[str]
+    keys: list[Any], events: list[Event], columns: dict[str, Column], kept: Sequence[str]
 ) -> Predictions:
     """With the columns that come from the records. Their own columns are then let go."""
     times = np.array([NO_TIME if e.time is None else e.time for e in events])
     timestamps = np.array([NO_TIME if e.timestamp is None else e.timestamp for e in events])
-    columns |= {"id": [event.id for event in events], "time": times, "key": [key] * len(events)}
+    columns |= {"id": [event.id for event in events], "time": times, "key": keys}
     own: dict[str, list[Any]] = {name: [] for name in kept}
     for event in events if kept else ():
         values, event.kept = event.kept or (), None
@@ -128,21 +96,29 @@ def predictions_of(
     return Predictions(columns, own, timestamps)
 
 
-def _classes_listed(model: Model, names: list[str], values: Array, top: int) -> Chances:
-    names = names[: values.shape[1]]
+def _classes_listed(
+    model: Model, names: list[str], firsts: Any, values: Array, top: int
+) -> Chances:
+    width = values.shape[1]
     if model.knows_novelty and (lone := (values != ABSENT).sum(axis=1) == 1).any():
         values = np.column_stack([values, np.where(lone, 1 - values.max(axis=1), ABSENT)])
-        names = [*names, ANY_OTHER]
-    return likeliest(names, values, top)
+    chances = likeliest([*names, ANY_OTHER], values, top)
+    other = chances.indices == width
+    np.add(chances.indices, firsts, out=chances.indices, where=chances.indices >= 0)
+    chances.indices[other] = len(names)
+    return chances
 
 
 def forecast_columns(
-    model: Model, names: list[str], forecasts: Forecasts, rows: Any, top: int
+    model: Model, names: list[str], firsts: Any, forecasts: Forecasts, rows: Any, top: int
 ) -> dict[str, Column]:
-    """The fields of a prediction that come from the model, for some rows of its forecasts."""
+    """The fields of a prediction that come from the model, for some rows of its forecasts.
+
+    `firsts` is a column that says where among the `names` each row's classes start.
+    """
     columns: dict[str, Column] = {}
     if model.classifies:
-        chances = _classes_listed(model, names, forecasts.values[rows], top)
+        chances = _classes_listed(model, names, firsts, forecasts.values[rows], top)
         columns["prediction"] = first_names(chances)
         columns["confidence"] = chances.values[:, 0].copy()
         columns["probabilities"] = chances

@@ -1,7 +1,7 @@
 """Predictions from a checkpoint, which learn nothing."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -10,16 +10,16 @@ import numpy as np
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import Chunk, exact_form
 from bayes_stream.formats.reading.values import Conventions
-from bayes_stream.learner.events import Event, Rejection
+from bayes_stream.formats.state import StateError
+from bayes_stream.learner.events import Event, Untyped
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
 from bayes_stream.learner.intake.parsing import NO_KEY, Parser
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import TOP, forecast_columns, predictions_of
-from bayes_stream.learner.shards.origins import entries_in, recipe_of
-from bayes_stream.learner.shards.shard import Shard
+from bayes_stream.learner.shards.cache import Cache
+from bayes_stream.learner.shards.origins import recipe_of, shard_in
 from bayes_stream.models.base import Model
 
-_MOST_LIVE = 10_000
 _MOST_REASONS = 10
 
 
@@ -33,25 +33,26 @@ class Served:
         self, path: Any, allow_imports: bool = False, layout: Layout | None = None
     ) -> None:
         saved = Saved(str(path)).required()
-        self._recipe, self._shard = recipe_of(saved, allow_imports), Shard(entries_in(saved))
+        self._recipe, self._shard = recipe_of(saved, allow_imports), shard_in(saved)
         self.job = saved.job
         self.layout = layout or stored_layout(self.job)
         told = self.job.get("input", {})
         self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
         self._parser = Parser(self.layout, self._recipe.model, "records")
         self.unknown_fields: set[str] = set()  # that records have had, and their keys have not
-        self._live: dict[str, Learner] = {}
+        self._live, self._first_keys = (
+            Cache(),
+            [key for key, *_ in islice(self._shard.logs.heads(), 11)],
+        )
 
     @property
     def keys(self) -> list[str]:
         return self._shard.keys
 
     def learner(self, key: str) -> Learner:
-        if key not in self._live:
-            if len(self._live) >= _MOST_LIVE:
-                del self._live[next(iter(self._live))]
-            self._live[key] = self._shard.learner(key, self._recipe)
-        return self._live[key]
+        learner = self._live.take(key) or self._shard.learner(key, self._recipe)
+        self._live.put(key, learner, learner.nbytes, self._recipe.cache_bytes)
+        return learner
 
     def model(self, key: str = NO_KEY) -> Model:
         """A key's model. A job with one key does not need it named."""
@@ -66,20 +67,19 @@ class Served:
         except ValueError:
             return {}
 
-    def _known(self, key: str) -> str:
-        keys = self._shard.logs
-        key = key if key in keys else exact_form(key)
-        if key == NO_KEY and len(keys) == 1:
-            return next(iter(keys))
-        if key == NO_KEY and len(keys) > (key in keys) and (self.layout.key or key not in keys):
-            raise ValueError(f"name a key, as with --for; for example one of {self._examples()}")
-        if key not in keys and not self._shard.seed:
-            raise ValueError(f"there is no model for key {key!r}, only for {self._examples()}")
-        return key
+    def _has(self, key: str) -> bool:
+        return bool(self._shard.logs.last_stamps([key]))
 
-    def _examples(self) -> list[str]:
-        keys = self._shard.logs
-        return [*islice(filter(None, keys), 10)] or [*keys]
+    def _known(self, key: str) -> str:
+        first, key = self._first_keys, key if self._has(key) else exact_form(key)
+        if key == NO_KEY and len(first) == 1:
+            return first[0]
+        has, examples = self._has(key), [*filter(None, first)][:10] or first
+        if key == NO_KEY and len(first) > has and (self.layout.key or not has):
+            raise ValueError(f"name a key, as with --for; for example one of {examples}")
+        if not has and not self._shard.logs.seed:
+            raise ValueError(f"there is no model for key {key!r}, only for {examples}")
+        return key
 
     def predict(
         self,
@@ -91,34 +91,51 @@ class Served:
     ) -> list[dict[str, Any]]:
         """A prediction for each record, or else `{"error": reason}`. `key` overrides their own."""
         results: list[dict[str, Any]] = [{}] * len(records)
-        by_key: dict[str, dict[int, Event]] = defaultdict(dict)
+        by_key: dict[str, dict[int, Any]] = defaultdict(dict)
         untyped = self._parser.untyped(conventions or self.conventions)
         parsed = self._parser.parse(Chunk.of(records, untyped.conventions))
         for index, (own, event) in enumerate(zip(*parsed)):
-            try:
-                if not isinstance(event, Event):
-                    raise ValueError(
-                        event.reason if type(event) is Rejection else "it is no record"
-                    )
-                learner = self.learner(name := self._known(own if key is None else key))
-                event.x = learner.intake.read(event.x, untyped)
-                by_key[name][index] = event
-            except ValueError as error:
-                results[index] = {"error": str(error)}
+            if isinstance(event, Event):
+                by_key[own if key is None else key][index] = event
+            else:
+                results[index] = {"error": getattr(event, "reason", "it is no record")}
         for name, events in by_key.items():
-            for index, row in zip(events, self._rows(name, list(events.values()), top, explain)):
+            for index, row in self._answers(name, events, untyped, top, explain):
                 results[index] = row
         return results
 
-    def _rows(self, key: str, events: list[Event], top: int, explain: bool) -> list[dict[str, Any]]:
-        learner, count = self.learner(key), len(events)
+    def _answers(
+        self, key: str, events: dict[int, Event], untyped: Untyped, top: int, explain: bool
+    ) -> Iterator[tuple[int, dict[str, Any]]]:
+        try:
+            key = self._known(key)
+        except StateError:
+            raise
+        except ValueError as error:
+            yield from ((index, {"error": str(error)}) for index in events)
+            return
+        learner, read = self.learner(key), {}
+        for index, event in events.items():
+            try:
+                event.x, read[index] = learner.intake.read(event.x, untyped), event
+            except ValueError as error:
+                yield index, {"error": str(error)}
+        if read:
+            yield from zip(read, self._rows(learner, list(read.values()), top, explain))
+
+    def _rows(
+        self, learner: Learner, events: list[Event], top: int, explain: bool
+    ) -> list[dict[str, Any]]:
+        count = len(events)
         model, names = learner.model, {n for e in events if type(e.x) is dict for n in e.x}
         if known := learner.intake.types:
             self.unknown_fields |= names - known.keys() - self.layout.types.keys()
         forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
-        columns = forecast_columns(model, learner.names, forecasts, np.arange(count), top)
+        columns = forecast_columns(model, learner.names, 0, forecasts, np.arange(count), top)
         columns["learned"] = np.full(count, learner.counters["learned"])
-        rows = list(predictions_of(key, events, columns, self.layout.kept_columns).rows())
+        rows = list(
+            predictions_of([learner.key] * count, events, columns, self.layout.kept_columns).rows()
+        )
         for row, event in zip(rows, events) if explain else ():
             if (reasons := model.explain_one(event.x)) is not None:
                 row["explanation"] = dict(list(reasons.items())[:_MOST_REASONS])

@@ -25,6 +25,61 @@ class Forecasts(NamedTuple):
     novelty: Array | None = None  # the chance that it is of no class seen so far
 
 
+class Turns(NamedTuple):
+    """The steps of several models with the same settings, one model's after another's."""
+
+    models: Sequence[Any]
+    ends: list[int]
+    xs: Sequence[Any]
+    ys: Sequence[Any]
+    weights: Sequence[float]
+
+    @property
+    def starts(self) -> list[int]:
+        return [0, *self.ends[:-1]]
+
+    def each(self, take: Callable[..., Any]) -> tuple[list[tuple[range, Any]], dict[int, str]]:
+        """What `take` makes of each model and its steps, by their rows; and why any is refused.
+
+        Parsing cannot foresee every refusal: a user's function may fail on a late label.
+        """
+        taken, refused, (xs, ys, weights) = [], {}, self[2:]
+
+        def attempt(model: Model, start: int, stop: int) -> None:
+            part = take(model, xs[start:stop], ys[start:stop], weights[start:stop])
+            taken.append((range(start, stop), part))
+
+        for model, start, stop in zip(self.models, self.starts, self.ends):
+            try:
+                if start < stop:
+                    attempt(model, start, stop)
+            except ValueError:
+                for row in range(start, stop):
+                    try:
+                        attempt(model, row, row + 1)
+                    except ValueError as error:
+                        refused[row] = str(error)
+        return taken, refused
+
+
+class Accepted(NamedTuple):
+    forecast: Callable[[], Forecasts]  # with a row for each step, and the widest model's columns
+    refused: dict[int, str]  # by row
+
+
+def _stacked(parts: list[tuple[range, Forecasts]], count: int, least_width: int) -> Forecasts:
+    width = max([least_width, *(part.values.shape[1] for _, part in parts)])
+    whole: list[Any] = [np.full((count, width), ABSENT), None, None, None]
+    for rows, part in parts:
+        whole[0][rows.start : rows.stop, : part.values.shape[1]] = part.values
+        for index, column in enumerate(part[1:], 1):
+            if column is not None:
+                if whole[index] is None:
+                    whole[index] = np.zeros((count, *column.shape[1:]))
+                whole[index][rows.start : rows.stop] = column
+    return Forecasts(*whole)
+
+
 class Model(Described, abc.ABC):
     """A model that can run per key in a job: it works in blocks and its state is plain data."""
 
@@ -34,7 +89,7 @@ class Model(Described, abc.ABC):
     knows_novelty = False  # whether its forecasts have that
     takes_any_text = False  # whether a record that is a string needs no `check`
     reads_bytes = False  # as a text, in a field that might have been a category
-    releases_gil = False  # in the second half of `accept_steps`
+    releases_gil = False  # in the second half of `accept_together`
     field_type: str | None = None  # "number" or "category", if all its fields must be
 
     @abc.abstractmethod
@@ -43,12 +98,11 @@ class Model(Described, abc.ABC):
     ) -> Forecasts:
         """Predict each record, then learn it with its weight: 0 does not, and -1 unlearns."""
 
-    def accept_steps(
-        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
-    ) -> Callable[[], Forecasts]:
-        """`step_many` in two halves. This one may refuse; the one that it returns cannot."""
-        forecasts = self.step_many(xs, ys, weights)
-        return lambda: forecasts
+    def accept_together(self, turns: Turns) -> Accepted:
+        """`step_many` for some copies of this model, in two halves. Only this one may refuse."""
+        parts, refused = turns.each(type(self).step_many)
+        forecasts = _stacked(parts, len(turns.xs), 0 if self.classifies else 3)
+        return Accepted(lambda: forecasts, refused)
 
     def check(self, x: Any, y: Any) -> None:
         """Raise ValueError if the model would refuse this record or label. Either may be None."""
@@ -130,6 +184,10 @@ class Model(Described, abc.ABC):
     def fresh(self) -> Self:
         """A model with the same settings that has learnt nothing."""
         return type(self)(**self.settings())
+
+    def copy(self) -> Self:
+        """A model with the same settings and state, which goes its own way."""
+        return _revive(type(self), self.settings(), self.export())  # type: ignore[return-value]
 
     def to_bytes(self) -> bytes:
         """Its settings and state, for `load_model`."""

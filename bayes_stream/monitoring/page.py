@@ -45,7 +45,7 @@ def _section(learner: Learner, report: Report, history: list[Report]) -> dict[st
     model, drift = learner.model, [event for past in history for event in past["drift"]]
     words = model.top_words(8)
     return {
-        "report": report | {"classes": report["classes"] or learner.report()["classes"]},
+        "report": report | {"classes": report["classes"] or learner.scores.classes(learner.names)},
         "charts": [
             (title, Markup(charts.svg(draw, size, *arguments)))  # Matplotlib escapes its text
             for title, draw, size, arguments in _charts(learner, history)

@@ -115,7 +115,7 @@ def test_a_bundle_that_fails_after_learning_counts_once(cached, tmp_path, monkey
 
 
 def test_state_survives_being_rewritten(tmp_path, monkeypatch):
-    monkeypatch.setattr(Shard, "take_rewrite", lambda self, growth: len(self.logs) % 2)
+    monkeypatch.setattr(Shard, "take_rewrite", lambda self, growth: len(self.keys) % 2)
     monkeypatch.setattr(CACHE, "put", lambda *arguments: None)
     assert_equals_plain_loop(
         run(streaming(), one_by_one(EVENTS[:20]), tmp_path, shards=1), EVENTS[:20]

@@ -141,7 +141,7 @@ def test_a_repeated_column_is_a_list(out):
 
 def test_guesses_are_in_the_summary(file, tmp_path):
     unique = jobs.run(tmp_path / "a", CASES / "key_column.csv", fields={"label": "Issue Type"})
-    assert (len(unique.keys), unique.totals["scored"]) == (1, 59)
+    assert (unique.keys, unique.totals["scored"]) == (0, 59)
     assert "key is an ordinary one" in said(unique)
     events = [t | {"Key": n % 3, "time": "2024-01-01"} for n, t in enumerate(TICKETS)]
     keyed = said(jobs.run(tmp_path / "b", file("a.csv", as_csv(events))))
@@ -151,7 +151,7 @@ def test_guesses_are_in_the_summary(file, tmp_path):
 def test_many_keys_are_keys_though_the_first_all_differ(file, out):
     events = [{"key": n % 1100, "label": 0} for n in range(2200)]
     hypotheses = {"hypotheses": {name: {"kind": "bernoulli", "p": 0.5} for name in "ab"}}
-    assert len(jobs.run(out, file("a.csv", as_csv(events)), model=hypotheses).keys) == 1100
+    assert jobs.run(out, file("a.csv", as_csv(events)), model=hypotheses).keys == 1100
 
 
 def test_durations_called_time_and_groups_called_id_are_features(file, out):

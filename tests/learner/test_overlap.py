@@ -4,6 +4,7 @@ import bayes_stream as bs
 from bayes_stream.learner.events import Batch, Event, Policy
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.rounds import take_turns
 from tests import streams
 from tests.learners import Driver
 
@@ -26,7 +27,7 @@ def test_a_block_that_is_worked_on_by_two_threads_gives_what_small_ones_do():
         pieces.feed(*events[start : start + 700])
 
     def scheduled(driver):
-        reports = (report for report in driver.out.reports if report["scheduled"])
+        reports = (report for report in driver.reports if report["scheduled"])
         return [repr(sorted((r | {"written_at": 0, "drift": 0}).items())) for r in reports]
 
     assert whole.report["corrections"]
@@ -43,5 +44,7 @@ class Unforeseeing(bs.GaussianNB):
 
 def test_what_the_model_refuses_is_counted_in_every_later_report():
     events = [Event({"height": "tall" if n == 50 else n}, f"{n % 2}") for n in range(4000)]
-    Learner("", Unforeseeing(), Policy()).take(Batch("", events), out := Output())
-    assert [report["rejects"] for report in out.reports] == [{"bad_value": 1}] * 22
+    work = Learner("", Unforeseeing(), Policy()).take(Batch("", events))
+    take_turns([work], out := Output(), threaded=True)
+    reports = [report for some in out.reports for report in some.rows()]
+    assert [report["rejects"] for report in reports] == [{"bad_value": 1}] * 22

@@ -15,7 +15,7 @@ from bayes_stream.learner.events import Batch, Event, Rejection, Untyped
 from bayes_stream.learner.intake.joining import Held
 from bayes_stream.learner.learner import Learner
 from tests import jobs, streams
-from tests.learners import Driver
+from tests.learners import Driver, report_on
 from tests.runner_state import RunnerState
 
 EVENTS = streams.events(200)
@@ -45,7 +45,7 @@ def test_the_order_of_named_fields_does_not_matter():
     shuffled = state.dump(reversed_maps(state.load(data)))
     expected, found = (Learner.from_bytes("k0", bs.AutoNB(), Policy(), d) for d in (data, shuffled))
     assert found.model.to_bytes() == expected.model.to_bytes()
-    assert found.report() | {"written_at": 0} == expected.report() | {"written_at": 0}
+    assert report_on(found) | {"written_at": 0} == report_on(expected) | {"written_at": 0}
 
 
 def test_a_folder_that_predates_a_setting_opens(tmp_path):

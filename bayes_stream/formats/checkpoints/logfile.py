@@ -1,16 +1,25 @@
 """Checkpoint files: Avro logs of what has happened to each key."""
 
+import io
+import os
 import zlib
+from collections import deque
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
+from pathlib import Path
 from typing import IO, Any, Literal
 
 import fastavro
 import msgspec
+import numpy as np
+from xxhash import xxh3_64_intdigest
 
 from bayes_stream.formats import avro, schemas
 from bayes_stream.formats.state import VERSION, StateError
 from bayes_stream.formats.storage import Part
 
+SEEDS = "seed", "base"
+_BLOCK, _TAIL = 1 << 20, 4 << 20  # bytes
 _SETTINGS_KEY = "bayes_stream.settings"
 _UP_TO_DATA = fastavro.parse_schema(
     schemas.ENTRY | {"fields": [*schemas.ENTRY["fields"][:-1], {"name": "size", "type": "long"}]}
@@ -21,38 +30,89 @@ class Entry(msgspec.Struct, gc=False):
     """A key's state is its last `snapshot`, if any, with the `events` since then replayed.
 
     Of an `expired` key only its next sequence number is left, and of a `dropped` one nothing.
-    A `seed` is the model that new keys start from, and belongs to no key.
+    A `page` holds some of the records that a key remembers. A `seed` is the snapshot that new keys
+    start from, and a `base` is one that some keys did; they belong to no key.
     """
 
     key: str
-    kind: Literal["snapshot", "events", "expired", "dropped", "seed"]
+    kind: Literal["snapshot", "events", "expired", "dropped", "page", "seed", "base"]
     data: bytes
     stamp: int = 0  # random; names the state after this entry
     clock: int | None = None  # the key's latest event time
     due: int | None = None  # the earliest time among its events that wait for their turn
     records: int = 0  # how many its data holds, apart from a snapshot's waiting ones
     version: int = VERSION  # the format of its data
+    seed: int = 0  # on a key's first events, the stamp of the seed that it started from
+    pages: bytes = b""  # the stamps of those that a snapshot needs
+
+    @property
+    def replaces_all(self) -> bool:
+        """Whether its key's earlier entries no longer count, apart from its `pages`."""
+        return self.kind in ("snapshot", "expired", "dropped")
+
+    @property
+    def page_stamps(self) -> list[int]:
+        return np.frombuffer(self.pages, "<i8").tolist()
 
     def checksum(self) -> int:
         rest: list[Any] = [self.key, self.kind, self.stamp, self.clock, self.due]
         rest += [self.records, self.version] if self.version > 1 else []
+        rest += [self.seed, self.pages] if self.seed or self.pages else []
         return zlib.crc32(self.data, zlib.crc32(msgspec.msgpack.encode(rest)))
+
+
+def stamps_as_bytes(stamps: list[int]) -> bytes:
+    return np.array(stamps, "<i8").tobytes()
+
+
+def seed_entry(data: bytes) -> Entry:
+    """Equal seeds have equal stamps, so each is stored once."""
+    return Entry("", "seed", data, (xxh3_64_intdigest(data) >> 2) + 1)
 
 
 def header(settings: Any) -> bytes:
     return avro.Container(schemas.ENTRY, **{_SETTINGS_KEY: avro.to_json(settings).decode()}).header
 
 
-def blocks_of(entries: Iterable[Entry]) -> list[Part]:
-    """One for each entry. Its data, the last field, is not copied: it may be a large model."""
-    parts: list[Part] = []
+def in_blocks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
+    block, size = list[Entry](), 0
     for entry in entries:
-        row = msgspec.structs.asdict(entry) | {
-            "checksum": entry.checksum(),
-            "size": len(entry.data),
-        }
-        parts += avro.block(1, avro.encoded(_UP_TO_DATA, row), entry.data)
-    return parts
+        block.append(entry)
+        if (size := size + len(entry.data) + 100) >= _BLOCK:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def block_of(entries: list[Entry], start: int = 0) -> tuple[list[Part], list[int], list[int]]:
+    """The parts of a block that will lie at `start`, where each entry's data will, and their
+    checksums. The data, the last field, is not copied: it may be a large model."""
+    heads, ends, checksums = io.BytesIO(), [0], list(map(Entry.checksum, entries))
+    for entry, checksum in zip(entries, checksums):
+        row = msgspec.structs.asdict(entry)
+        row["checksum"], row["size"] = checksum, len(entry.data)
+        fastavro.schemaless_writer(heads, _UP_TO_DATA, row)
+        ends.append(heads.tell())
+    written, rows = heads.getvalue(), list[Part]()
+    for entry, first, stop in zip(entries, ends, ends[1:]):
+        rows += written[first:stop], entry.data
+    parts = avro.block(len(entries), *rows)
+    return parts, list(accumulate(map(len, parts), initial=start))[3:-1:2], checksums
+
+
+def blocks_of(entries: Iterable[Entry]) -> list[Part]:
+    return [part for some in in_blocks(entries) for part in block_of(some)[0]]
+
+
+def check_end(log: Path, size: int) -> None:
+    """Damage is likeliest there. The rest of a log is checked as it is read."""
+    with open(log, "rb") as file:
+        read(file, str(log))
+        start = os.pread(file.fileno(), file.tell(), 0)  # its header
+        file.seek(max(size - _TAIL, 0))
+        blocks = avro.after_first_marker(file.read(min(size, _TAIL)))
+    deque(read(io.BytesIO(start + blocks), str(log))[1], maxlen=0)
 
 
 def damaged(name: Any, cause: Any) -> StateError:
@@ -62,23 +122,28 @@ def damaged(name: Any, cause: Any) -> StateError:
     )
 
 
-def read(file: IO[bytes], name: str) -> tuple[Any, Iterator[Entry]]:
-    """The settings that a file was written under, and its entries."""
+def read(file: IO[bytes], name: str, size: int | None = None) -> tuple[Any, Iterator[Entry]]:
+    """The settings that a file was written under, and the entries in its first `size` bytes."""
     try:
-        reader = avro.open_rows(file, name)
-        return msgspec.json.decode(reader.metadata[_SETTINGS_KEY]), _entries(reader, name)
+        blocks = avro.open_rows(file, name, fastavro.block_reader)
+        return msgspec.json.decode(blocks.metadata[_SETTINGS_KEY]), _entries(
+            blocks, file, name, size
+        )
     except StateError:
         raise
     except Exception as error:  # fastavro raises whatever the stray bytes lead to
         raise damaged(name, repr(error)) from error
 
 
-def _entries(reader: Any, name: str) -> Iterator[Entry]:
+def _entries(blocks: Any, file: IO[bytes], name: str, size: int | None) -> Iterator[Entry]:
     try:
-        for row in reader:
-            checksum, entry = row.pop("checksum"), Entry(**{"version": 1} | row)
-            if entry.checksum() != checksum:
-                raise ValueError(f"wrong checksum for key {entry.key!r:.80}")
-            yield entry
+        while file.tell() != size and (block := next(blocks, None)):
+            for row in block:
+                checksum, entry = row.pop("checksum"), Entry(**{"version": 1} | row)
+                if entry.checksum() != checksum:
+                    raise ValueError(f"wrong checksum for key {entry.key!r:.80}")
+                yield entry
     except Exception as error:
         raise damaged(name, repr(error)) from error
+    if size not in (None, file.tell()):
+        raise damaged(name, "it was cut short")

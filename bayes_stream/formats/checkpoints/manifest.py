@@ -15,6 +15,7 @@ class Manifest(msgspec.Struct):
     commit: int = 0
     log: str | None = None  # the file of checkpoint entries
     log_size: int = 0  # how much of it is committed
+    log_waste: int = 0  # how much of that is superseded
     stamp: int = 0
     settings: dict[str, Any] = {}  # of the model and the policy
     job: dict[str, Any] = {}  # the other settings, and the layout that was inferred

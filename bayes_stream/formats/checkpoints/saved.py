@@ -1,12 +1,13 @@
 """A checkpoint folder, whether a local job or a cluster wrote it."""
 
-import io
 import re
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints import launches, logfile, manifest
+from bayes_stream.formats.checkpoints.archive import Archive
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.state import StateError
 
@@ -108,9 +109,15 @@ class Saved:
         files = (file.shards != shards or file.shard == shard for file in self._files)
         return bool(self.manifest) or any(files)
 
+    def archive(self) -> Archive | None:
+        """A local job's log, if it can be read by key."""
+        if not (self.manifest and self.manifest.log) or storage.is_remote(self.folder):
+            return None
+        return Archive.open(Path(self.folder, self.manifest.log), self.manifest.log_size)
+
     def logs(
         self, shard: int = 0, shards: int = 1
-    ) -> Iterator[tuple[ShardFile | None, list[Entry]]]:
+    ) -> Iterator[tuple[ShardFile | None, Iterator[Entry]]]:
         """The entries of each file that may hold keys of a shard, oldest first."""
         if self.manifest and self.manifest.log:
             yield None, self._read(self.manifest.log, self.manifest.log_size)
@@ -118,9 +125,8 @@ class Saved:
             if file.shards != shards or file.shard == shard:
                 yield file, self._read(file.name)
 
-    def _read(self, name: str, size: int | None = None) -> list[Entry]:
-        path = storage.join(self.folder, name)
-        data = storage.read(path)
-        if data is None or len(data) < (size or 0):
-            raise logfile.damaged(path, "it is missing" if data is None else "it was cut short")
-        return list(logfile.read(io.BytesIO(data[:size]), path)[1])
+    def _read(self, name: str, size: int | None = None) -> Iterator[Entry]:
+        if not storage.is_file(path := storage.join(self.folder, name)):
+            raise logfile.damaged(path, "it is missing")
+        with storage.open_file(path) as file:
+            yield from logfile.read(file, path, size)[1]

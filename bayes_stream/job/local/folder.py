@@ -13,30 +13,38 @@ from typing import Any
 import msgspec
 
 from bayes_stream.formats import avro, storage
-from bayes_stream.formats.checkpoints import logfile, manifest
+from bayes_stream.formats.checkpoints import archive, logfile, manifest
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.manifest import Manifest
-from bayes_stream.formats.checkpoints.saved import FOLDER, shard_files
+from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, shard_files
 from bayes_stream.formats.reading.records import UNFINISHED
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.local import spool
 from bayes_stream.job.settings import SettingsError
 from bayes_stream.job.sources.ledger import added_to
+from bayes_stream.learner.shards.logs import Logs
 
 OUTPUTS = "predictions", "reports", "rejected"
+_GROWTH = 4  # how far superseded entries may swell the log: a rewrite holds up a commit
 
 
-def write_log(
-    checkpoint: Path, entries: Iterable[Entry], whole: bool, settings: Any
+def new_log(checkpoint: Path, entries: Iterable[Entry], settings: Any) -> dict[str, Any]:
+    """Returns the manifest's fields for it."""
+    name = f"log-{(manifest.read(str(checkpoint)) or Manifest()).commit + 1:09}.avro"
+    size, waste = archive.begin(checkpoint / name, settings, entries)
+    return {"log": name, "log_size": size, "log_waste": waste}
+
+
+def add_to_log(
+    checkpoint: Path, entries: list[Entry], rewrite: bool, settings: Any
 ) -> dict[str, Any]:
-    """Store entries, which replace the log if `whole`. Returns the manifest's fields for that."""
-    last, parts = manifest.read(str(checkpoint)) or Manifest(), logfile.blocks_of(entries)
-    if last.log and not whole:
-        storage.append(checkpoint / last.log, *parts)
-        return {"log": last.log, "log_size": last.log_size + sum(map(len, parts))}
-    name, parts = f"log-{last.commit + 1:09}.avro", [logfile.header(settings), *parts]
-    storage.write(str(checkpoint / name), *parts)
-    return {"log": name, "log_size": sum(map(len, parts))}
+    """The same for more entries. A log that is mostly superseded is written again in any case."""
+    saved = Saved(str(checkpoint))
+    last = saved.manifest or Manifest()
+    if rewrite or last.log_size > _GROWTH * (last.log_size - last.log_waste) + (1 << 16):
+        return new_log(checkpoint, Logs(entries, saved.archive()).entries(), settings)
+    size, waste = archive.append(checkpoint / str(last.log), entries)
+    return {"log": last.log, "log_size": size, "log_waste": last.log_waste + waste}
 
 
 class Folder:
@@ -88,7 +96,7 @@ class Folder:
             log = self.checkpoint / self.manifest.log
             if not log.exists() or log.stat().st_size < self.manifest.log_size:
                 raise logfile.damaged(log, "it is missing or was cut short")
-            os.truncate(log, self.manifest.log_size)
+            archive.cut(log, self.manifest.log_size)
         for name in OUTPUTS:
             (self.path / name).mkdir(exist_ok=True)
         self._publish()
@@ -121,10 +129,12 @@ class Folder:
                 storage.replace(self.path / staged, self.path / target)
         for name in self.manifest.to_remove:
             (self.path / name).unlink(missing_ok=True)
-        needed = self.manifest.log, self.manifest.before and self.manifest.before.log
-        for stale in *self.checkpoint.glob("log-*.avro"), *self.checkpoint.glob(".*.tmp"):
-            if stale.name not in needed:
-                stale.unlink()
+        logs = [each.log for each in (self.manifest, self.manifest.before) if each and each.log]
+        needed = [path for name in logs for path in (Path(name), archive.index_of(Path(name)))]
+        for pattern in "log-*.avro", "index-*.sqlite*", ".*.tmp":
+            for stale in self.checkpoint.glob(pattern):
+                if Path(stale.name.removesuffix("-journal")) not in needed:
+                    stale.unlink()
         self.discard_staged()
 
     def commit(self, new: Manifest) -> None:

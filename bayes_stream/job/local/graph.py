@@ -13,7 +13,7 @@ from apache_beam.transforms.environments import EmbeddedPythonEnvironment
 from bayes_stream.beam.learning import Commit
 from bayes_stream.beam.transform import PredictAndLearn
 from bayes_stream.job.local import spool
-from bayes_stream.job.local.folder import Folder, write_log
+from bayes_stream.job.local.folder import Folder, add_to_log
 from bayes_stream.job.outputs import write_results
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.shards.shard import Block, encode_block
@@ -25,7 +25,7 @@ def _read_block(_: Any, path: Path) -> tuple[int, Block]:
 
 
 def _store(commit: Commit, checkpoint: Path, path: Path) -> None:
-    log = write_log(checkpoint, commit.entries, commit.whole, commit.settings)
+    log = add_to_log(checkpoint, commit.entries, commit.rewrite, commit.settings)
     path.write_bytes(msgspec.msgpack.encode((msgspec.structs.replace(commit, entries=[]), log)))
 
 

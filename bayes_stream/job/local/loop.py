@@ -7,6 +7,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -29,7 +30,8 @@ from bayes_stream.job.topics import Topic
 from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
-from bayes_stream.learner.shards.shard import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG, Block
+from bayes_stream.learner.shards.lives import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG
+from bayes_stream.learner.shards.shard import Block
 
 if TYPE_CHECKING:
     from bayes_stream.beam.learning import Commit
@@ -82,7 +84,7 @@ class LocalJob:
     def _load(self) -> None:
         shard = self._stored.load()
         self._clock, self._due = shard.clock, shard.due
-        self.progress.all_time, self.progress.keys = self._stored.manifest.totals, set(shard.logs)
+        self.progress.all_time = self._stored.manifest.totals
 
     def run(
         self,
@@ -98,6 +100,7 @@ class LocalJob:
             self._stored.go_back()
             self.progress, reader = self._sure_progress or self.progress, None
             self._load()
+        self.progress.note_keys(self._stored.shard().logs)
         self.progress.has_hypotheses = bool(self._stored.plan.model.hypothesis_names)
         return self.progress
 
@@ -160,7 +163,7 @@ class LocalJob:
 
     def _learn(self, block: Block, spooled: str | None) -> tuple["Commit", dict[str, Any]]:
         if not self._stored.manifest.log:
-            self.progress.keys = set(self._stored.begin(self._names))
+            self._stored.begin(self._names)
         if not self._graph:
             from bayes_stream.job.local.graph import SliceGraph
 
@@ -196,10 +199,9 @@ class LocalJob:
 
     def drop(self, key: str, label: str | None = None) -> None:
         """Remove a key, with its rows in the output; or else retire one of its classes."""
-        if key not in self.progress.keys:
-            raise StateError(
-                f"there is no key {key!r}, only {sorted(filter(None, self.progress.keys))[:10]}"
-            )
+        if not (logs := self._stored.shard().logs).last_stamps([key]):
+            others = [other for other, *_ in islice(logs.heads(), 10) if other]
+            raise StateError(f"there is no key {key!r}, only {others}")
         parser = Parser(Layout(), self._stored.recipe.model)
         parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
         change, log = self._learn(Block({}), spool.put(str(self._folder.path), parser.take()))

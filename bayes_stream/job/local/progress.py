@@ -1,8 +1,9 @@
 """What a run has done with its input, for its summary."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING
 
 from bayes_stream.learner.intake.layout import Layout
@@ -11,6 +12,9 @@ from bayes_stream.learner.output import Cause
 if TYPE_CHECKING:
     from bayes_stream.beam.learning import Commit
     from bayes_stream.job.local.slices import Slice
+    from bayes_stream.learner.shards.logs import Logs
+
+_MOST_COMPARED = 20_000  # keys
 
 
 @dataclass
@@ -21,7 +25,8 @@ class Progress:
     totals: Counter[str] = field(default_factory=Counter)
     all_time: Mapping[str, float] = field(default_factory=dict)
     share: float | None = None  # of the input's bytes
-    keys: set[str] = field(default_factory=set)
+    keys: int = 0  # in the folder, apart from the one that stands for no key
+    alike_keys: list[list[str]] = field(default_factory=list)  # that differ only in case
     types: dict[str, str] = field(default_factory=dict)  # of the features
     has_hypotheses: bool = False
     passed: Counter[str] = field(default_factory=Counter)  # rows that are no records, by kind
@@ -38,12 +43,18 @@ class Progress:
         self.all_time, self.share = all_time, piece.share
         self.read += piece.records
         self.read_again += len(piece.again or ())
-        for name in "passed", "notes", "hints", "guessed", "keys":
+        for name in "passed", "notes", "hints", "guessed":
             getattr(self, name).update(getattr(piece, name))
         self.totals.update(change.totals)
         self.types |= change.types
         for kind, cause in change.causes.items():
             self.causes.setdefault(kind, replace(cause, count=0)).count += cause.count
+
+    def note_keys(self, logs: "Logs") -> None:
+        self.keys, by_form = logs.count_keys(), dict[str, list[str]]()
+        for key, *_ in islice(logs.heads(), _MOST_COMPARED):
+            by_form.setdefault(key.casefold(), []).append(key)
+        self.alike_keys = sorted(sorted(keys) for keys in by_form.values() if len(keys) > 1)
 
     @property
     def rows(self) -> dict[str, int]:
@@ -65,10 +76,3 @@ class Progress:
         """Whether labels were rejected, and none was of any use."""
         used = sum(self.totals[name] for name in ("labels", "duplicates", "corrections"))
         return not used and self.notes["labelled", ""] > self.rows["waiting"] and bool(self.causes)
-
-    @property
-    def alike_keys(self) -> Iterable[list[str]]:
-        by_form: dict[str, list[str]] = {}
-        for key in self.keys:
-            by_form.setdefault(key.casefold(), []).append(key)
-        return sorted(sorted(keys) for keys in by_form.values() if len(keys) > 1)

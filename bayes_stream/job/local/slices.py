@@ -19,14 +19,12 @@ from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.models.descriptions import build
 
 _FIRST_BYTES, _MOST_BYTES = 10 << 20, 32 << 20  # few at first, so that learning starts soon
-_MOST_KEYS = 15_000  # each has a report in memory until the slice ends
 _LONGEST_READ = 0.1  # seconds, of a live input
 
 
 @dataclass
 class Slice:
     spooled: str | None = None  # its events
-    keys: list[str] = field(default_factory=list)
     records: int = 0
     size: int = 0
     positions: dict[str, Any] = field(default_factory=dict)  # just after it
@@ -103,7 +101,7 @@ class _Cutter:
 
     def _is_full(self, most_bytes: int) -> bool:
         parser, most = self._parser, self._slicer.most_records
-        return parser.count >= most or self._piece.size >= most_bytes or parser.keys >= _MOST_KEYS
+        return parser.count >= most or self._piece.size >= most_bytes
 
     def fill(self, most_bytes: int) -> bool:
         """Returns whether it stopped for want of room."""
@@ -135,8 +133,7 @@ class _Cutter:
             self._unchecked = False
         if piece.records:
             piece.hints = preflight.hints(self._layout, self._model, self._sample)
-        piece.keys = list(batches := parser.take())
-        piece.spooled = spool.put(self._slicer.options.out or "", batches)
+        piece.spooled = spool.put(self._slicer.options.out or "", parser.take())
         piece.files, piece.guessed = self._inputs.outcomes, dict(parser.shapes.guessed)
         piece.notes, parser.notes = parser.notes, Counter()
         key = self._layout.key or ("key" if parser.keyed else None)  # later runs require it too

@@ -1,5 +1,6 @@
 """Labels to a model's classes."""
 
+from functools import lru_cache
 from typing import Any
 
 from bayes_stream.features.fields import spelling
@@ -11,6 +12,7 @@ from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 _ALIASES = {True: ("1", "yes", "y"), False: ("0", "no", "n")}
 
 
+@lru_cache(1 << 12)  # keys tend to have the same classes
 def _form(label: str) -> str:
     return exact_form(comparable(label)).rstrip(".") or label
 
@@ -25,6 +27,8 @@ class Classes:
     A new class takes the next column, as it will in the model, so it must be learnt next.
     """
 
+    __slots__ = "_columns", "_expected", "_model", "names", "values"
+
     def __init__(self, model: Model) -> None:
         self._model = model
         self.values: list[Any] = []  # as the model knows them
@@ -37,10 +41,9 @@ class Classes:
     def _add(self, value: Any) -> int:
         column = len(self.values)
         self.values.append(value)
-        self.names.append(spelling(value))
-        for form in _forms(value):
+        self.names.append(name := spelling(value))
+        for form in _form(name), *(_ALIASES[value] if type(value) is bool else ()), name:
             self._columns.setdefault(form, column)
-        self._columns.setdefault(self.names[-1], column)
         return column
 
     def find(self, label: str) -> int | None:
@@ -49,12 +52,12 @@ class Classes:
 
     def column_for(self, label: str) -> int:
         column = self._columns.get(label)
-        if column is not None or (column := self.find(label)) is not None:
+        if column is not None or (column := self._columns.get(form := _form(label))) is not None:
             return column
         if len(self.values) >= MAX_CLASSES:
             reason = f"the key has reached the limit of {MAX_CLASSES:,} classes"
             raise RefusalError("too_many_classes", reason)
-        value = self._expected.get(_form(label), label)
+        value = self._expected.get(form, label)
         try:
             self._model.check(None, value)
         except ValueError as error:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
 from typing import Any
 
 import msgspec
@@ -70,6 +69,7 @@ class Intake:
         self._model, self.known = model, known or Known()
         self._field_type, self._takes_any_text = model.field_type, model.takes_any_text
         self._by_name: dict[str, Column] = {}
+        self._ids: set[str | None] | None = None  # of the records in this block
         self.needs_snapshot = False  # whether it has learnt what a replay would not show
 
     def take(self, batch: Batch, record_with: Callable[[str], Any], ahead: Sequence[Batch]) -> bool:
@@ -77,13 +77,12 @@ class Intake:
         known, changed = self.known, False
         if batch.untyped and batch.untyped.text and known.texts_ahead > 0:  # it has more fields now
             known.texts_ahead, self.needs_snapshot = 0, True
-        ids = cache(lambda: {event.id for event in _records_in(ahead)})
         for index, event in enumerate(batch.events):
             if type(event) is not Event:
                 continue
             if event.label is None or event.x is None:
                 known.labels_come_apart |= event.id is not None
-            elif event.x == "" and event.id and (known.labels_come_apart or event.id in ids()):
+            elif event.x == "" and event.id and self._may_have_a_record(event.id, ahead):
                 # A table's row for a label has a blank text.
                 event.x, changed, known.labels_come_apart = None, True, True
             known.has_labels |= event.label is not None
@@ -99,8 +98,15 @@ class Intake:
             except ValueError as error:
                 code = error.code if isinstance(error, RefusalError) else "bad_value"
                 batch.events[index] = rejection_of(event, code, str(error))
-        batch.untyped = None
+        batch.untyped = self._ids = None
         return changed
+
+    def _may_have_a_record(self, id: str, ahead: Sequence[Batch]) -> bool:
+        if self.known.labels_come_apart:
+            return True
+        if self._ids is None:
+            self._ids = {event.id for event in _records_in(ahead)}
+        return id in self._ids
 
     def _drop_if_label(self, event: Event, record_with: Any, ahead: Sequence[Batch] | None) -> None:
         """An id and a label, with fields that no record has, may be a label with notes."""

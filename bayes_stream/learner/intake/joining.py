@@ -1,14 +1,11 @@
 """Records and their labels, however they arrive, to the steps that a model should take."""
 
 import math
-from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import compress
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 import msgspec
 import numpy as np
-from msgspec.structs import astuple
 
 from bayes_stream.compiled import Array
 from bayes_stream.formats.reading.records import comparable
@@ -22,27 +19,17 @@ from bayes_stream.learner.events import (
     size_of,
 )
 from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory, Pager
 from bayes_stream.learner.intake.past import WEIGHTED, Past, Run, spelt
 
-NO_LABEL = math.nan
 _TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
-
-
-class Held(msgspec.Struct, array_like=True, gc=False):
-    """A remembered record or label."""
-
-    event: Event
-    size: int
-    since: int | None
-    label: int | float = NO_LABEL  # as learnt: a class's column, or the number
-    forecast: bytes = b""  # while it waits for its label
-    echo: float | None = None  # the label of an older record with its id, that has come again
 
 
 class JoinState(msgspec.Struct):
     clock: int | None
     held: Array  # MessagePack, which is quicker to read when its types are known
     past: list[Run] = []
+    cold: dict[str, ColdState] = {}
 
 
 class Step(msgspec.Struct, gc=False):
@@ -55,69 +42,6 @@ class Step(msgspec.Struct, gc=False):
     width: int = 0  # the classes known when it was made
 
 
-class Steps(NamedTuple):
-    """The same, by column."""
-
-    events: Sequence[Event]
-    labels: Sequence[Any]
-    weights: Array
-    predicted: Array
-    scored: Array
-    held: Sequence[Held | None]
-    widths: Sequence[int]
-    records: list[Event]  # those of the events that are predicted
-
-    @classmethod
-    def of(cls, steps: Iterable[Step]) -> "Steps":
-        events, labels, weights, predicted, scored, held, widths = zip(*map(astuple, steps))
-        flags = np.fromiter(predicted, bool), np.fromiter(scored, bool)
-        records = list(compress(events, predicted))
-        return cls(events, labels, np.fromiter(weights, float), *flags, held, widths, records)
-
-    def singly(self) -> Iterator["Steps"]:
-        return (Steps.of([Step(*fields)]) for fields in zip(*self[:-1]))
-
-
-class Memory(OrderedDict[str, Held]):
-    """By id, oldest first, within limits of count, bytes and age."""
-
-    __slots__ = "_max_age", "_max_count", "_max_size", "size"
-
-    def __init__(self, count: int, size: int, age: int) -> None:
-        super().__init__()
-        self._max_count, self._max_size, self._max_age = count, size, age
-        self.size = 0
-
-    def take(self, id: str) -> Held:
-        held = self.pop(id)
-        self.size -= held.size
-        return held
-
-    def take_oldest(self) -> Held:
-        held = self.popitem(last=False)[1]
-        self.size -= held.size
-        return held
-
-    def put(self, id: str, held: Held) -> bool:
-        """Returns whether that may have passed a limit."""
-        self[id] = held
-        self.size += held.size
-        return self.is_over()
-
-    def is_over(self) -> bool:
-        return self.size > self._max_size or len(self) > self._max_count
-
-    def expire(self, clock: int | None) -> Iterator[Held]:
-        while self:
-            id, oldest = next(iter(self.items()))
-            if oldest.since is None:  # it came before any time was known
-                oldest.since = clock
-            too_old = clock is not None and clock - (oldest.since or 0) > self._max_age
-            if not (too_old or self.is_over()):
-                return
-            yield self.take(id)
-
-
 class Joiner:
     """Remembers records by id, so that each is predicted once and learnt once, under its last
     label. The clock follows records only: labels may run far ahead in a backfill."""
@@ -127,7 +51,7 @@ class Joiner:
         policy: Policy,
         classes: Classes | None,
         can_unlearn: bool,
-        counters: Counter[str],
+        counters: dict[str, int],
         reject: Callable[[Event, str, str], None],
     ) -> None:
         self._classes, self._can_unlearn = classes, can_unlearn
@@ -138,13 +62,18 @@ class Joiner:
         self.records = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
-        self._past, self._returning = Past(policy.max_ids), set[str | None]()
+        self._past = Past(policy.max_ids)
+        self._returning: set[str | None] = set()  # the ids in these events that the past may have
         self.clock: int | None = None
         self._steps: list[Step] = []
+        self.is_paged = False
 
     def steps(self, events: list[Event], source: str) -> list[Step]:
         records, labels, learnt = self.records, self.labels, self.learnt
-        returning = self._returning = self._past.among([event.id for event in events])
+        if self.is_paged or self._past:
+            self._thaw(ids := [event.id for event in events])
+            self._returning = self._past.among(ids)
+        returning = self._returning
         for event in events:
             id = event.id
             try:
@@ -157,9 +86,15 @@ class Joiner:
             if self._ages:
                 self._expire()
         steps, self._steps = self._steps, []
+        returning.clear()
         return steps
 
+    def _thaw(self, ids: list[str | None]) -> None:
+        for memory in self._memories.values() if self.is_paged else ():
+            memory.thaw(ids)
+
     def record_with(self, id: str) -> Any:
+        self._thaw([id])
         held = self.learnt.get(id) or self.records.get(id)
         return held and held.event.x
 
@@ -325,7 +260,7 @@ class Joiner:
 
     def forget_class(self, column: int) -> None:
         """Let go of the records learnt under a class, so that none is unlearnt a second time."""
-        for id in [id for id, held in self.learnt.items() if held.label == column]:
+        for id in [held.event.id or "" for held in self.learnt.all() if held.label == column]:
             self.learnt.take(id)
         self._past.forget_class(column)
 
@@ -334,20 +269,47 @@ class Joiner:
         return {"records": self.records, "labels": self.labels, "learnt": self.learnt}
 
     @property
-    def nbytes(self) -> int:
+    def size(self) -> int:
+        """Of all that it remembers, on pages or not."""
         return self.records.size + self.labels.size + self.learnt.size + self._past.nbytes
 
-    def export(self) -> JoinState:
-        held = {name: list(memory.values()) for name, memory in self._memories.items()}
+    @property
+    def warm_bytes(self) -> int:
+        """The memory that `freeze` would free."""
+        return self.records.warm_bytes + self.labels.warm_bytes + self.learnt.warm_bytes
+
+    @property
+    def cold_bytes(self) -> int:
+        """The memory that it would not."""
+        paged = self._memories.values() if self.is_paged else ()
+        return self._past.nbytes + sum(memory.cold_bytes for memory in paged)
+
+    def freeze(self, pager: Pager) -> None:
+        self.is_paged = True
+        for memory in self._memories.values():
+            memory.freeze(pager)
+
+    def page_with(self, pager: Pager | None) -> None:
+        for memory in self._memories.values():
+            memory.pager = pager
+
+    @property
+    def pages(self) -> list[int]:
+        return [stamp for memory in self._memories.values() for stamp in memory.pages]
+
+    def export(self, whole: bool) -> JoinState:
+        """Unless it is `whole`, it needs its `pages`, and must have just been frozen."""
+        memories = self._memories.items()
+        held = {name: memory.all() if whole else [] for name, memory in memories}
+        cold = {name: memory.export() for name, memory in memories if not whole}
         encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
-        return JoinState(self.clock, encoded, self._past.export())
+        return JoinState(self.clock, encoded, self._past.export(), cold)
 
     def restore(self, state: JoinState) -> None:
-        self.clock = state.clock
+        self.clock, self.is_paged = state.clock, bool(state.cold)
         self._past.restore(state.past)
         for name, items in _decode_memories(state.held.data).items():
-            self._memories[name].update((held.event.id or "", held) for held in items)
-            self._memories[name].size = sum(held.size for held in items)
+            self._memories[name].restore(items, state.cold.get(name))
 
 
 def _weight(label: Event, record: Event) -> float:

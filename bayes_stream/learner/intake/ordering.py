@@ -1,7 +1,6 @@
 """Events in the order of their times."""
 
 import heapq
-from collections import Counter
 
 import msgspec
 
@@ -23,7 +22,7 @@ class Orderer:
     with no time follows all that came before it.
     """
 
-    def __init__(self, policy: Policy, counters: Counter[str]) -> None:
+    def __init__(self, policy: Policy, counters: dict[str, int]) -> None:
         self._wait, self._policy, self._counters = micros(policy.wait), policy, counters
         self._heap: list[tuple[int, int, Event]] = []
         self._newest = self._released = -FOREVER

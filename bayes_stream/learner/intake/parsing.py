@@ -76,10 +76,11 @@ class Parser:
                     chunk.raws[index] if chunk.raws else as_text(chunk.records[index])
                 )
                 event.raw, event.place = raw[:MAX_RECORD_SIZE], chunk.places[index]
+        untyped = self.untyped(chunk.conventions)
         for key, indices in grouped(keys).items():
             batches = self._batches.setdefault(key, [])
             if not batches or batches[-1].source != chunk.source:
-                batches.append(Batch(chunk.source, [], self.untyped(chunk.conventions)))
+                batches.append(Batch(chunk.source, [], untyped))
             batches[-1].events += at(events, indices)
             if key == NO_KEY:
                 self._keyless += at(chunk.raws or chunk.records, indices)

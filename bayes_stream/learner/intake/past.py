@@ -50,9 +50,13 @@ class Past:
     """At least the last `most` records. Runs of like size are merged, so that there are few."""
 
     def __init__(self, most: int) -> None:
-        self._most, self._runs = most, list[Run]()
+        self._most = most
+        self._runs: list[Run] = []
         self._recent: dict[int, dict[int, float]] = {}  # labels by id and content
         self._count = 0  # of those
+
+    def __bool__(self) -> bool:
+        return bool(self._runs or self._recent)
 
     def add(self, id: str, x: Any, label: float) -> None:
         if self._most:
@@ -81,7 +85,7 @@ class Past:
             del runs[0]
 
     def among(self, ids: Sequence[str | None]) -> set[str | None]:
-        if not (self._runs or self._recent):
+        if not self:
             return set()
         present = list(filter(None, ids))
         hashes = list(map(xxh3_64_intdigest, map(str.encode, present)))
@@ -117,10 +121,10 @@ class Past:
 
     @property
     def nbytes(self) -> int:
-        return 16 * sum(len(run.ids) for run in self._runs) + 200 * self._count
+        return 16 * sum(len(run.ids) for run in self._runs) + 300 * self._count if self else 0
 
     def export(self) -> list[Run]:
-        return [*self._runs, self._recent_run()] if self._runs or self._recent else []
+        return [*self._runs, self._recent_run()] if self else []
 
     def restore(self, runs: list[Run]) -> None:
         self._runs = runs[:-1]

@@ -1,8 +1,6 @@
 """One key's drift watches, and what their findings look like in a report."""
 
-from collections import Counter, deque
-from itertools import compress
-from operator import itemgetter
+from collections.abc import Iterable
 from typing import Any
 
 import msgspec
@@ -12,9 +10,8 @@ from bayes_stream.compiled import Array
 from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.classes import Classes
-from bayes_stream.learner.intake.joining import Steps
-from bayes_stream.learner.quality.drift import Change, ErrorWatch, ShiftState, ShiftWatch
-from bayes_stream.learner.quality.scoring import CONFIDENCE, PREDICTED
+from bayes_stream.learner.intake.joining import Step
+from bayes_stream.learner.quality.drift import MISS, Change, ErrorWatch, ShiftState, ShiftWatch
 from bayes_stream.learner.quality.words import RecentWords, Window
 
 Point = tuple[str, float, float]
@@ -32,51 +29,45 @@ class AlarmState(msgspec.Struct):
 
 class Alarms:
     def __init__(self, policy: Policy, classes: Classes | None) -> None:
-        self._errors, self._shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
-        self._classes, self._words = classes, RecentWords()
+        self.errors, self.shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
+        self._policy, self._classes, self.words = policy, classes, RecentWords()
         # The field, x and y of the last records that were one number, to draw beside the curve
-        self.points: deque[Point] = deque(maxlen=min(policy.most_kept, _MOST_POINTS))
-        self.counts: Counter[str] = Counter()  # by signal
-        self._improvements = 0
+        self.points: list[Point] = []
+        self.counts: dict[str, int] = {}  # by signal
+        self.improvements = 0
         self._unreported: list[dict[str, Any]] = []
 
-    def watch(
-        self,
-        steps: Steps,
-        sequence: int,
-        verdicts: Array,
-        unseen: Array,
-        judged: Array,
-        misses: Array,
+    def note(
+        self, changes: list[tuple[int, int | None, Change]], records: list[Any], sequence: int
     ) -> None:
-        """`sequence` is that of the first prediction. `judged` and `misses` are from the scores."""
-        changes = [(judged[change.at], change) for change in self._errors.watch(misses)]
-        if self._classes:
-            (answered,) = (steps.predicted & (verdicts[:, PREDICTED] >= 0)).nonzero()
-            rows = np.column_stack([verdicts[:, PREDICTED], verdicts[:, CONFIDENCE], unseen])
-            changes += [(answered[shift.at], shift) for shift in self._shifts.watch(rows[answered])]
-        else:
-            self._note_points(steps)
-        records, added = [event.x for event in steps.records] if self._classes else [], 0
-        for index, change in sorted(changes, key=itemgetter(0)):
-            count = int(steps.predicted[: index + 1].sum())
-            self._words.add(records[added : (added := count)])
-            words = self._words.moved() if change.alarm else {}
-            self._note(change, sequence + count - 1, steps.events[index].time, words)
-        self._words.add(records[added:])
+        """Each change comes with how many of the records came before it, and its time.
 
-    def _note_points(self, steps: Steps) -> None:
-        for event, label in compress(zip(steps.events, steps.labels), steps.weights > 0):
-            if type(event.x) is dict and len(event.x) == 1:
-                self.points += [(name, x, label) for name, x in event.x.items() if type(x) is float]
+        `sequence` is that of the first record.
+        """
+        added = 0
+        for count, when, change in changes:
+            self.words.add(records[added : (added := count)])
+            words = self.words.moved() if change.alarm else {}
+            self._note(change, sequence + count - 1, when, words)
+        self.words.add(records[added:])
+
+    def note_points(self, steps: Iterable[Step]) -> None:
+        for step in steps:
+            if step.weight > 0 and type(x := step.event.x) is dict and len(x) == 1:
+                self.points += [(name, v, step.label) for name, v in x.items() if type(v) is float]
+        del self.points[: max(len(self.points) - min(self._policy.most_kept, _MOST_POINTS), 0)]
+
+    @property
+    def nbytes(self) -> int:
+        return self.words.nbytes + len(self.errors.misses) + 130 * len(self.points)
 
     def _note(
         self, change: Change, sequence: int, when: int | None, words: dict[str, float]
     ) -> None:
         if change.alarm:
-            self.counts[change.signal] += 1
+            self.counts[change.signal] = self.counts.get(change.signal, 0) + 1
         else:
-            self._improvements += 1
+            self.improvements += 1
         moves = change.classes.items()
         self._unreported.append(
             {
@@ -91,24 +82,25 @@ class Alarms:
             }
         )
 
-    def report(self) -> dict[str, Any]:
-        """The counts, and the changes that no report has carried yet."""
+    def news(self) -> list[dict[str, Any]]:
+        """The changes that no report has carried yet."""
         drift, self._unreported = self._unreported, []
-        return {"alarms": dict(self.counts), "improvements": self._improvements, "drift": drift}
+        return drift
 
     def export(self) -> AlarmState:
         return AlarmState(
-            misses=self._errors.misses,
-            shifts=self._shifts.export(),
+            misses=np.frombuffer(self.errors.misses, MISS),
+            shifts=self.shifts.export(),
             counts=dict(sorted(self.counts.items())),
-            improvements=self._improvements,
-            words=self._words.counted(),
+            improvements=self.improvements,
+            words=self.words.counted(),
             points=list(self.points),
         )
 
     def restore(self, state: AlarmState) -> None:
-        self._errors.misses = state.misses
-        self._shifts.restore(state.shifts)
+        self.errors.misses = state.misses.astype(MISS).tobytes()
+        self.shifts.restore(state.shifts)
         self.counts.update(state.counts)
-        self._improvements, self._words = state.improvements, RecentWords(state.words)
+        self.improvements, self.words = state.improvements, RecentWords(state.words)
         self.points += state.points
+        self.note_points(())

@@ -11,6 +11,8 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, padded
 
+# The watches take their values as bytes, which cost a key with one record far less than arrays.
+MISS, ANSWER = np.dtype("<i2"), np.dtype(("<f8", 3))
 _MOST_MOVED = 10
 _CLOCK = 8  # ADWIN looks for a change after every so many labels
 _BUCKETS = _SHORTEST = 5
@@ -71,25 +73,29 @@ class ErrorWatch:
 
     _KEPT = 4096  # of a window that has reached twice that
 
-    def __init__(self, delta: float) -> None:
-        self._delta, self.misses = delta, np.zeros(0, np.int16)
+    __slots__ = "_delta", "misses"
 
-    def watch(self, misses: Any) -> Iterator[Change]:
-        """Each value is -1 for a right prediction, or else the class that was missed."""
-        start = 0
-        while start < len(misses):
-            seen = len(self.misses)
-            part = np.asarray(misses[start : start + 2 * self._KEPT - seen], np.int16)
-            self.misses = np.concatenate([self.misses, part])
-            if len(self.misses) // _CLOCK == seen // _CLOCK:
-                return
-            if count := _first_change(np.cumsum(self.misses >= 0), seen, self._delta):
+    def __init__(self, delta: float) -> None:
+        self._delta, self.misses = delta, b""
+
+    def watch(self, misses: bytes) -> list[Change]:
+        """Each `MISS` is -1 for a right prediction, or else the class that was missed."""
+        start, size = 0, MISS.itemsize
+        changes: list[Change] = []
+        while start * size < len(misses):
+            seen = len(self.misses) // size
+            self.misses += misses[start * size : (start + 2 * self._KEPT - seen) * size]
+            if (length := len(self.misses) // size) // _CLOCK <= max(seen // _CLOCK, 1):
+                break
+            window = np.frombuffer(self.misses, MISS)
+            if count := _first_change((window >= 0).cumsum(), seen, self._delta):
                 start += count - seen
-                yield self._change(self.misses[:count].tolist(), start - 1)
-                self.misses = self.misses[:0]
+                changes.append(self._change(window[:count].tolist(), start - 1))
+                self.misses = b""
             else:
-                start += len(part)
-                self.misses = self.misses[self._KEPT * (len(self.misses) == 2 * self._KEPT) :]
+                start += length - seen
+                self.misses = self.misses[self._KEPT * size * (length == 2 * self._KEPT) :]
+        return changes
 
     def _change(self, misses: list[int], index: int) -> Change:
         """ADWIN says only that there was a change, so we find the sharpest split ourselves."""
@@ -124,17 +130,20 @@ class ShiftWatch:
     _SIGMAS = 6.0
     _LEAST_CLASS_SHIFT, _LEAST_UNSEEN_RISE, _LEAST_CONFIDENCE_FALL = 0.25, 0.02, 0.1
 
-    def __init__(self) -> None:
-        self._window = np.zeros((0, 3))
-        self._windows = 0
-        self._usual = np.zeros(3)  # sums of: one, confidence, unseen share; then of each class
+    _window, _windows = b"", 0
+    _usual = np.zeros(3)  # sums of: one, confidence, unseen share; then of each class
 
-    def watch(self, predictions: Array) -> Iterator[Change]:
-        """Each row is a predicted class, its confidence and the record's share of unseen words."""
-        held, rows = len(self._window), np.concatenate([self._window, predictions])
+    def watch(self, answers: bytes) -> list[Change]:
+        """Each `ANSWER` is a predicted class, its confidence and the share of unseen words."""
+        held = len(self._window) // ANSWER.itemsize
+        self._window += answers
+        if len(self._window) < self.WINDOW * ANSWER.itemsize:
+            return []
+        rows, changes = np.frombuffer(self._window, ANSWER), []
         for stop in range(self.WINDOW, len(rows) + 1, self.WINDOW):
-            yield from self._judge(rows[stop - self.WINDOW : stop], stop - held - 1)
-        self._window = rows[len(rows) - len(rows) % self.WINDOW :].copy()
+            changes += self._judge(rows[stop - self.WINDOW : stop], stop - held - 1)
+        self._window = rows[len(rows) - len(rows) % self.WINDOW :].tobytes()
+        return changes
 
     def _judge(self, window: Array, index: int) -> list[Change]:
         classes = np.bincount(window[:, 0].astype(int), minlength=len(self._usual) - 3)
@@ -169,7 +178,8 @@ class ShiftWatch:
             yield Change(index, signal, True, float(before), float(after), classes)
 
     def export(self) -> ShiftState:
-        return ShiftState(self._window, self._windows, self._usual)
+        return ShiftState(np.frombuffer(self._window, ANSWER), self._windows, self._usual)
 
     def restore(self, state: ShiftState) -> None:
-        self._window, self._windows, self._usual = state.window, state.windows, state.usual
+        self._window, self._windows = state.window.tobytes(), state.windows
+        self._usual = state.usual

@@ -1,43 +1,68 @@
-"""How well predictions have fared, over all time and recently.
+"""How well predictions of classes have fared, over all time and recently.
 
 A verdict is one row of numbers: what was said of a record, and what its label turned out to be.
-Sums have two rows, the second of which fades.
+Sums have two rows, the second of which fades. Each key has its scores on a shelf, and the steps of
+many keys are judged at once.
 """
 
 import math
 from collections import Counter
-from typing import Any
+from collections.abc import Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
+from bayes_stream.formats.state import from_named, named
+from bayes_stream.learner.quality.judging import FADING, NONE, Judged, Steps, addresses, ratio
 from bayes_stream.models.base import ABSENT, Forecasts
 from bayes_stream.models.elementary import sum_of
-from bayes_stream.models.regression.numeric import LOG_DENSITY, MEAN, STDDEV
+from bayes_stream.shelves import Shelf, grow, opener
 
 TRUTH, CHANCE, NOVELTY, PREDICTED, CONFIDENCE, MAJORITY, PREVIOUS = range(7)
-RECENT = 1000  # "recent" figures fade by a factor of e over this many labels or predictions
 CALIBRATION_BINS = 15
-_FADING = (1.0, 1 - 1 / RECENT)
 _LEAST_CHANCE = 1e-15  # keeps the log loss finite
 _SCORED, _RIGHT, _MAJORITY_RIGHT, _PREVIOUS_RIGHT, _LOSS, _ANSWERED, _SURENESS, _UNSEEN = range(8)
 _LABELS, _GUESSES, _HITS, _ALL_GUESSES = range(4)  # by class
-_NONE = 1e-3  # a count that has faded to this is no basis for a ratio
 _SPANS = ("", "recent_")
+_RATIOS: tuple[str, ...] = ("accuracy", "majority_accuracy", "repeat_accuracy", "log_loss")
+_RATIOS += ("calibration_error", "macro_f1", "estimated_accuracy", "unseen_share")
+_RATIO_ROWS = np.array([[RATIOS.index(span + name) for name in _RATIOS] for span in _SPANS])
+_SCORED_ROW, _CORRECT_ROW = WHOLES.index("scored"), WHOLES.index("correct")
+_SAID = 32  # bytes of a kept forecast: a verdict from PREDICTED on. Its chances follow.
+_UNKNOWN = np.array(ABSENT, "<f4").tobytes()
+_NO_FORECAST = np.full(4, -1.0).tobytes() + _UNKNOWN
+_MOST_PAIRS = 1000  # that wait to be counted
 
 
-@kernel
+class _Board(NamedTuple):
+    sums: Array
+    bins: Array  # predictions, right ones and their confidence, by span and confidence
+    by_class: Array
+    counts: Array  # of labels, by class
+    leaders: Array  # the commonest class and the last one: the two baselines' predictions
+
+
+def _blank() -> _Board:
+    sums = np.zeros((2, 8)), np.zeros((2, CALIBRATION_BINS, 3)), np.zeros((2, 4, 0))
+    return _Board(*sums, np.zeros(0), np.full(2, -1))
+
+
+_open, _blank_shelf = opener(_blank()), cache(lambda: Shelf(_blank()))
+
+
+@inlined
 def _read_posteriors(
-    posteriors: Array, labels: Array, weights: Array, counts: Array, leaders: Array, verdicts: Array
+    board: _Board, steps: range, posteriors: Array, labels: Array, weights: Array, verdicts: Array
 ) -> None:
-    """`leaders` holds the commonest class and the last one: the two baselines' predictions.
-
-    A model that gives no chance of a new class is taken to give it one part in its labels plus one.
-    """
-    learnt = sum_of(counts)
-    for step in range(len(labels)):
+    """A model that gives no chance of a new class is taken to give it one part in its labels
+    plus one."""
+    counts, leaders, learnt = board.counts, board.leaders, sum_of(board.counts)
+    for step in steps:
         verdict, best, confidence = verdicts[step], -1, -1.0
-        for column in range(posteriors.shape[1]):
+        for column in range(len(counts)):
             if posteriors[step, column] > confidence:
                 best, confidence = column, posteriors[step, column]
         verdict[TRUTH], verdict[PREDICTED], verdict[CONFIDENCE] = labels[step], best, confidence
@@ -55,31 +80,50 @@ def _read_posteriors(
             counts[int(labels[step])] -= 1
 
 
+@kernel
+def _read_all(
+    boards: Array,
+    ends: Array,
+    widths: Array,
+    posteriors: Array,
+    labels: Array,
+    weights: Array,
+    verdicts: Array,
+) -> None:
+    for turn, shelf in enumerate(boards):
+        steps, board = range(ends[turn - 1] if turn else 0, ends[turn]), _open(shelf)
+        if widths[turn] > len(board.counts):
+            grow(shelf, board.counts, (widths[turn],))
+            grow(shelf, board.by_class, (2, 4, widths[turn]))
+        board = _open(shelf)
+        if len(board.counts) > posteriors.shape[1]:
+            raise RuntimeError("a model has lost a class")
+        for step in steps:
+            if labels[step] >= len(board.counts):
+                raise RuntimeError("a label was given a class that the model does not have")
+        _read_posteriors(board, steps, posteriors, labels, weights, verdicts)
+
+
 @inlined
 def _fade(values: Array) -> None:
     flat = values.reshape(-1)
     for index in range(len(flat)):
-        flat[index] *= _FADING[1]
+        flat[index] *= FADING[1]
 
 
-@kernel
+@inlined
 def _add_verdicts(
-    verdicts: Array,
-    unseen: Array,
-    predicted: Array,
-    scored: Array,
-    sums: Array,
-    bins: Array,
-    by_class: Array,
+    board: _Board, steps: range, verdicts: Array, unseen: Array, predicted: Array, scored: Array
 ) -> None:
-    for step in range(len(verdicts)):
+    sums, bins, by_class = board.sums, board.bins, board.by_class
+    for step in steps:
         verdict = verdicts[step]
         guess, confidence = int(verdict[PREDICTED]), verdict[CONFIDENCE]
         if guess < 0:
             continue
         if predicted[step]:
             _fade(by_class[1, _ALL_GUESSES])
-            for span, fading in enumerate(_FADING):
+            for span, fading in enumerate(FADING):
                 sums[span, _ANSWERED] = sums[span, _ANSWERED] * fading + 1
                 sums[span, _SURENESS] = sums[span, _SURENESS] * fading + confidence
                 sums[span, _UNSEEN] = sums[span, _UNSEEN] * fading + unseen[step]
@@ -93,7 +137,7 @@ def _add_verdicts(
         _fade(bins[1])
         for row in range(_ALL_GUESSES):
             _fade(by_class[1, row])
-        for span, fading in enumerate(_FADING):
+        for span, fading in enumerate(FADING):
             for column, value in enumerate((1.0, right, baselines[0], baselines[1], loss)):
                 sums[span, column] = sums[span, column] * fading + value
             for column, value in enumerate((1.0, right, confidence)):
@@ -103,173 +147,151 @@ def _add_verdicts(
             by_class[span, _HITS, truth] += right
 
 
-def _ratio(part: float, whole: float) -> float | None:
-    return part / whole if whole > _NONE else None
+@kernel
+def _add_all(
+    boards: Array, ends: Array, verdicts: Array, unseen: Array, predicted: Array, scored: Array
+) -> None:
+    for turn, shelf in enumerate(boards):
+        steps = range(ends[turn - 1] if turn else 0, ends[turn])
+        _add_verdicts(_open(shelf), steps, verdicts, unseen, predicted, scored)
+
+
+@kernel
+def _fill_reports(boards: Array, wholes: Array, ratios: Array) -> None:
+    for report, shelf in enumerate(boards):
+        sums, bins, by_class, _, _ = _open(shelf)
+        wholes[_SCORED_ROW, report], wholes[_CORRECT_ROW, report] = (
+            sums[0, _SCORED],
+            sums[0, _RIGHT],
+        )
+        for span in range(len(sums)):
+            total, rows, gap, f1, classes = sums[span], _RATIO_ROWS[span], 0.0, 0.0, 0.0
+            for place in range(CALIBRATION_BINS):
+                gap += abs(bins[span, place, 1] - bins[span, place, 2])
+            for label in range(by_class.shape[2]):
+                both = by_class[span, _LABELS, label] + by_class[span, _GUESSES, label]
+                if both >= 0.5:
+                    f1, classes = f1 + 2 * by_class[span, _HITS, label] / both, classes + 1
+            for index in range(4):
+                ratios[rows[index], report] = ratio(total[_RIGHT + index], total[_SCORED])
+            ratios[rows[4], report] = ratio(gap, total[_SCORED])
+            ratios[rows[5], report] = ratio(f1, classes)
+            ratios[rows[6], report] = ratio(total[_SURENESS], total[_ANSWERED])
+            ratios[rows[7], report] = ratio(total[_UNSEEN], total[_ANSWERED])
+
+
+def _keep(steps: Steps, rows: list[int], verdicts: Array, posteriors: Array) -> None:
+    """What scoring each prediction will need when its label comes."""
+    said, novel = (
+        verdicts[rows, PREDICTED:].tobytes(),
+        verdicts[rows, NOVELTY].astype("<f4").tobytes(),
+    )
+    chances, most = posteriors[rows].astype("<f4").tobytes(), posteriors.shape[1]
+    for at, row in enumerate(rows):
+        own = chances[4 * at * most : 4 * (at * most + min(steps.widths[row], most))]
+        forecast = said[_SAID * at : _SAID * (at + 1)] + own + novel[4 * at : 4 * (at + 1)]
+        steps.held[row].forecast = forecast
+
+
+def _recall(steps: Steps, rows: list[int], verdicts: Array) -> None:
+    said, chances = [], []
+    for row in rows:
+        kept, at = steps.held[row].forecast or _NO_FORECAST, _SAID + 4 * steps.labels[row]
+        said.append(kept[:_SAID])
+        chances.append(kept[-4:] if kept[at : at + 4] in (b"", _UNKNOWN) else kept[at : at + 4])
+    verdicts[rows, PREDICTED:] = np.frombuffer(b"".join(said), "<f8").reshape(-1, 4)
+    verdicts[rows, CHANCE] = np.frombuffer(b"".join(chances), "<f4")
 
 
 class ClassScores:
+    __slots__ = "_confusion", "_pairs", "shelf"
+
     def __init__(self) -> None:
-        self._sums = np.zeros((2, 8))
-        self.bins = np.zeros((2, CALIBRATION_BINS, 3))  # predictions, right ones, their confidence
-        self._by_class = np.zeros((2, 4, 0))
-        self._counts, self._leaders = np.zeros(0), np.full(2, -1)
-        self._confusion: Counter[int] = Counter()
+        self.shelf = _blank_shelf().copy()
+        self._confusion: dict[int, int] = {}
+        self._pairs: list[int] = []  # of a true and a predicted class, yet to be counted there
 
-    def verdicts(self, forecasts: Forecasts, labels: Array, weights: Array) -> Array:
-        posteriors, classes = forecasts.values, forecasts.values.shape[1]
-        if (labels >= classes).any():  # kernels do not check their bounds
-            raise RuntimeError("a label was given a class that the model does not have")
-        if classes > len(self._counts):
-            self._counts = padded(self._counts, classes)
-            self._by_class = padded(self._by_class, 2, 4, classes)
-        verdicts = np.empty((len(labels), 7))
+    @staticmethod
+    def judge(each: Sequence["ClassScores"], steps: Steps, forecasts: Forecasts) -> Judged:
+        """A miss is the class that was missed."""
+        boards, verdicts = addresses(each), np.empty((len(steps.events), 7))
         verdicts[:, NOVELTY] = ABSENT if forecasts.novelty is None else forecasts.novelty
-        _read_posteriors(posteriors, labels, weights, self._counts, self._leaders, verdicts)
-        return verdicts
+        labelled = np.fromiter(steps.labels, float), steps.weights
+        _read_all(boards, steps.ends, steps.classes, forecasts.values, *labelled, verdicts)
+        if waiting := steps.held_rows(predicted=True):
+            _keep(steps, waiting, verdicts, forecasts.values)
+        if late := steps.held_rows(predicted=False):
+            _recall(steps, late, verdicts)
+        unseen = np.zeros(len(verdicts)) if forecasts.unseen is None else forecasts.unseen
+        _add_all(boards, steps.ends, verdicts, unseen, steps.predicted, steps.scored)
+        has_answer = verdicts[:, PREDICTED] >= 0
+        (judged,) = (steps.scored & has_answer).nonzero()
+        truth, _, _, guess, _, majority, previous = verdicts[judged].astype(int).T
+        pairs, start = (truth << 16 | guess).tolist(), 0
+        for scores, stop in zip(each, judged.searchsorted(steps.ends).tolist()):
+            scores._pairs += pairs[start : (start := stop)]
+            if len(scores._pairs) > _MOST_PAIRS:
+                scores._counted()
+        tallies = {"correct": guess, "majority_correct": majority, "repeat_correct": previous}
+        totals = {name: float(np.count_nonzero(truth == said)) for name, said in tallies.items()}
+        (answered,) = (steps.predicted & has_answer).nonzero()
+        verdicts[:, MAJORITY] = unseen  # so that an answer's three numbers lie together
+        answers, misses = (
+            verdicts[answered, PREDICTED:PREVIOUS],
+            np.where(truth == guess, -1, truth),
+        )
+        return Judged(judged, misses, answered, answers, totals | {"scored": float(len(judged))})
 
-    def keep(self, verdict: Array, posterior: Array, width: int) -> bytes:
-        """What scoring a prediction will need when its label comes."""
-        chances = np.empty(width + 1, "<f4")
-        chances[:width], chances[width] = posterior[:width], verdict[NOVELTY]
-        return verdict[PREDICTED:].tobytes() + chances.tobytes()
-
-    def recall(self, kept: bytes, verdict: Array) -> None:
-        verdict[PREDICTED:] = np.frombuffer(kept, "<f8", 4)
-        chances, truth = np.frombuffer(kept, "<f4", offset=32), int(verdict[TRUTH])
-        known = truth < len(chances) and chances[truth] != ABSENT
-        verdict[CHANCE] = chances[truth if known else -1]
-
-    def add(self, verdicts: Array, unseen: Array, predicted: Array, scored: Array) -> Any:
-        """Returns the steps that were judged, and for each -1 if it was right, else its class."""
-        _add_verdicts(verdicts, unseen, predicted, scored, self._sums, self.bins, self._by_class)
-        (steps,) = (scored & (verdicts[:, PREDICTED] >= 0)).nonzero()
-        truth, guess = verdicts[steps, TRUTH].astype(int), verdicts[steps, PREDICTED].astype(int)
-        self._confusion.update((truth << 16 | guess).tolist())
-        return steps, np.where(truth == guess, -1, truth)
+    @staticmethod
+    def fill(each: Sequence["ClassScores"], reports: Reports) -> None:
+        _fill_reports(addresses(each), reports.wholes, reports.ratios)
 
     def forget_class(self, column: int) -> int:
         """Returns how many of its labels had been learnt."""
-        if column >= len(self._counts):
+        _, _, _, counts, leaders = self.shelf.arrays
+        if column >= len(counts):
             return 0
-        count, self._counts[column] = int(self._counts[column]), 0
-        self._leaders[0] = self._counts.argmax()
+        count, counts[column] = int(counts[column]), 0
+        leaders[0] = counts.argmax()
         return count
 
-    def tallies(self) -> dict[str, float]:
-        names = "scored", "correct", "majority_correct", "repeat_correct"
-        return dict(zip(names, self._sums[0].tolist()))
+    @property
+    def bins(self) -> Array:
+        return self.shelf.arrays.bins
+
+    @property
+    def nbytes(self) -> int:
+        return self.shelf.nbytes + 40 * len(self._pairs) + 100 * len(self._confusion)
+
+    def _counted(self) -> dict[int, int]:
+        for pair, count in Counter(self._pairs).items():
+            self._confusion[pair] = self._confusion.get(pair, 0) + count
+        self._pairs = []
+        return self._confusion
 
     def confusion(self, classes: int) -> Array:
         """Counts by true class, then predicted class."""
         matrix = np.zeros((classes, classes), np.int64)
-        for pair, count in self._confusion.items():
+        for pair, count in self._counted().items():
             matrix[divmod(pair, 1 << 16)] = count
         return matrix
 
-    def report(self, names: list[str]) -> dict[str, Any]:
-        sums, by_class = self._sums.tolist(), self._by_class.tolist()
-        gaps = np.abs(self.bins[..., 1] - self.bins[..., 2]).sum(axis=1).tolist()
-        classes = [
-            {"name": n, "labels": int(count)} for n, count in zip(names, by_class[0][_LABELS])
-        ]
-        report = {
-            "scored": int(sums[0][_SCORED]),
-            "correct": int(sums[0][_RIGHT]),
-            "classes": classes,
-        }
-        for span, total, gap, columns in zip(_SPANS, sums, gaps, by_class):
-            scored, answered = total[_SCORED], total[_ANSWERED]
-            f1s = [2 * hit / (n + guess) for n, guess, hit, _ in zip(*columns) if n + guess >= 0.5]
-            report |= {
-                f"{span}accuracy": _ratio(total[_RIGHT], scored),
-                f"{span}majority_accuracy": _ratio(total[_MAJORITY_RIGHT], scored),
-                f"{span}repeat_accuracy": _ratio(total[_PREVIOUS_RIGHT], scored),
-                f"{span}log_loss": _ratio(total[_LOSS], scored),
-                f"{span}calibration_error": _ratio(gap, scored),
-                f"{span}macro_f1": _ratio(sum(f1s), len(f1s)),
-                f"{span}estimated_accuracy": _ratio(total[_SURENESS], answered),
-                f"{span}unseen_share": _ratio(total[_UNSEEN], answered),
-            }
+    def classes(self, names: list[str]) -> list[dict[str, Any]]:
+        """Each one's part of a report."""
+        board = self.shelf.arrays
+        by_class = board.by_class.tolist()
+        rows = [{"name": n, "labels": int(count)} for n, count in zip(names, by_class[0][_LABELS])]
+        for span, answered, columns in zip(_SPANS, board.sums[:, _ANSWERED].tolist(), by_class):
             precision, recall, share = f"{span}precision", f"{span}recall", f"{span}predicted_share"
-            for row, labels, guesses, hits, all_guesses in zip(classes, *columns):
-                row[precision] = hits / guesses if guesses > _NONE else math.nan
-                row[recall] = hits / labels if labels > _NONE else math.nan
+            for row, labels, guesses, hits, all_guesses in zip(rows, *columns):
+                row[precision] = hits / guesses if guesses > NONE else math.nan
+                row[recall] = hits / labels if labels > NONE else math.nan
                 row[share] = all_guesses / answered if answered else math.nan
-        return report
+        return rows
 
     def export(self) -> dict[str, Any]:
-        sums = {"sums": self._sums, "bins": self.bins, "by_class": self._by_class}
-        baselines = {"counts": self._counts, "leaders": self._leaders}
-        return sums | baselines | {"confusion": dict(self._confusion)}
+        return named(self.shelf.arrays) | {"confusion": self._counted()}
 
     def restore(self, state: dict[str, Any]) -> None:
-        self._sums, self.bins, self._by_class = state["sums"], state["bins"], state["by_class"]
-        self._counts, self._leaders = state["counts"], state["leaders"]
-        self._confusion = Counter(state["confusion"])
-
-
-_Y = 3  # a numeric verdict is a forecast with the label after it
-_Z_95, _Z_80 = 1.959963984540054, 1.2815515655446004
-_NUMERIC_SCORES = ("mean_absolute_error", "rms_error", "coverage", "log_loss")
-
-
-@kernel
-def _add_numbers(values: Array, sums: Array) -> None:
-    """Each column has a sum and a count of its own, for a forecast may lack any part."""
-    for row in values:
-        for column, value in enumerate(row):
-            if np.isfinite(value):
-                for span, fading in enumerate(_FADING):
-                    sums[span, column, 0] = sums[span, column, 0] * fading + value
-                    sums[span, column, 1] = sums[span, column, 1] * fading + 1
-
-
-class NumberScores:
-    def __init__(self) -> None:
-        self._sums = np.zeros((2, len(_NUMERIC_SCORES), 2))
-
-    def verdicts(self, forecasts: Forecasts, labels: Array, weights: Array) -> Array:
-        return np.column_stack([forecasts.values, labels])
-
-    def keep(self, verdict: Array, forecast: Array, width: int) -> bytes:
-        return verdict[:LOG_DENSITY].tobytes()
-
-    def recall(self, kept: bytes, verdict: Array) -> None:
-        """Only the mean and stddev were kept, so the density is that of a Gaussian."""
-        mean, stddev = verdict[:LOG_DENSITY] = np.frombuffer(kept or _NO_FORECAST)
-        distance = (verdict[_Y] - mean) / stddev
-        verdict[LOG_DENSITY] = -0.5 * distance**2 - np.log(stddev * math.sqrt(2 * math.pi))
-
-    def add(self, verdicts: Array, unseen: Array, predicted: Array, scored: Array) -> Any:
-        """For drift, a prediction counts as wrong if the label is outside its 80% interval."""
-        (steps,) = scored.nonzero()
-        rows = verdicts[steps]
-        errors, stddevs = np.abs(rows[:, _Y] - rows[:, MEAN]), rows[:, STDDEV]
-        sure = np.isfinite(stddevs)
-        covered = np.where(sure, errors <= _Z_95 * stddevs, np.nan)
-        errors[~sure] = np.nan
-        _add_numbers(
-            np.column_stack([errors, errors**2, covered, -rows[:, LOG_DENSITY]]), self._sums
-        )
-        return steps[sure], np.where(errors > _Z_80 * stddevs, 0, -1)[sure]
-
-    def tallies(self) -> dict[str, float]:
-        (error, count), _, (covered, _), _ = self._sums[0].tolist()
-        return {"scored": count, "absolute_error": error, "covered": covered}
-
-    def report(self, names: list[str]) -> dict[str, Any]:
-        report: dict[str, Any] = {"scored": int(self._sums[0, :, 1].max())}
-        for span, sums in zip(_SPANS, self._sums.tolist()):
-            report |= {f"{span}{name}": _ratio(*pair) for name, pair in zip(_NUMERIC_SCORES, sums)}
-            if report[f"{span}rms_error"]:
-                report[f"{span}rms_error"] **= 0.5
-        return report
-
-    def export(self) -> dict[str, Any]:
-        return {"sums": self._sums}
-
-    def restore(self, state: dict[str, Any]) -> None:
-        self._sums = state["sums"]
-
-
-_NO_FORECAST = np.full(2, np.nan).tobytes()
+        self.shelf = Shelf(from_named(_Board, {name: state[name] for name in _Board._fields}))
+        self._confusion = dict(state["confusion"])

@@ -4,9 +4,10 @@ import secrets
 import threading
 import time
 from collections import OrderedDict
+from collections.abc import Hashable
 from typing import Any
 
-DEFAULT_CACHE_BYTES = 768 << 20
+DEFAULT_CACHE_BYTES = 640 << 20
 
 
 def new_stamp() -> int:
@@ -21,17 +22,23 @@ class Cache:
     _ALWAYS_KEPT = 2  # a shard and one learner, however large
 
     def __init__(self) -> None:
-        self._items: OrderedDict[int, tuple[Any, int]] = OrderedDict()
+        self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
         self._size = 0
         self._lock = threading.Lock()
 
-    def take(self, stamp: int) -> Any:
+    def __contains__(self, stamp: Hashable) -> bool:
+        return stamp in self._items
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def take(self, stamp: Hashable) -> Any:
         with self._lock:
             item, size = self._items.pop(stamp, (None, 0))
             self._size -= size
             return item
 
-    def put(self, stamp: int, item: Any, size: int, limit: int) -> None:
+    def put(self, stamp: Hashable, item: Any, size: int, limit: int) -> None:
         with self._lock:
             self._items[stamp] = item, size
             self._size += size

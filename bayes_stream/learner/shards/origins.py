@@ -1,19 +1,21 @@
 """Shards from checkpoints: to go on from, to start another job from, or to look into."""
 
 from collections.abc import Iterator, Mapping
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from bayes_stream import migrations
-from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import NO_KEY
 from bayes_stream.learner.shards.cache import new_stamp
-from bayes_stream.learner.shards.shard import Recipe, Shard, seed_from, shard_of
+from bayes_stream.learner.shards.recipe import Recipe, seed_from
+from bayes_stream.learner.shards.shard import Shard, shard_of
 from bayes_stream.models.descriptions import binding, build
 
 
@@ -32,7 +34,13 @@ def entries_in(saved: Saved, shard: int = 0, shards: int = 1) -> list[Entry]:
 
 
 def _is_seed(entry: Entry) -> bool:
-    return entry.kind == "seed"
+    return entry.kind in SEEDS
+
+
+def shard_in(saved: Saved, shard: int = 0, shards: int = 1) -> Shard:
+    """A whole local job's stays on disk."""
+    archive = saved.archive() if shards == 1 else None
+    return Shard((), archive) if archive else Shard(entries_in(saved, shard, shards))
 
 
 def recipe_of(saved: Saved, allow_imports: bool = False) -> Recipe:
@@ -79,7 +87,7 @@ def require_same(stored: Mapping[str, Any], given: Mapping[str, Any], where: str
 
 def carried_over(
     saved: Saved, recipe: Recipe, keyed: bool, shard: int = 0, shards: int = 1
-) -> list[Entry]:
+) -> Iterator[Entry]:
     """The entries with which a new job takes up where another left off.
 
     Each key goes on as itself. If there was only one, its model also seeds every new key. Records
@@ -87,35 +95,38 @@ def carried_over(
     """
     require_same_model(saved.settings["model"], recipe.settings["model"], saved.folder)
     old = Recipe(recipe.model.fresh(), msgspec.convert(saved.settings["policy"], Policy))
-    found = entries_in(saved, shard, shards)
-    source = Shard(old.up_to_date(e) for e in found if _is_seed(e) or e.key != NO_KEY or not keyed)
-    entries = source.entries() if old.policy == recipe.policy else snapshots_of(source, old)
-    if (only := _only_key(saved, old)) is not None:
-        entries = [entry for entry in entries if not _is_seed(entry)]
-        entries.append(Entry("", "seed", only))
-    return entries
+    source, seed = shard_in(saved, shard, shards), _seed_from_only_key(saved, old)
+    same = old.policy == recipe.policy
+    for entry in map(old.up_to_date, source.logs.entries() if same else snapshots_of(source, old)):
+        if _is_seed(entry):
+            yield msgspec.structs.replace(entry, kind="base") if seed else entry
+        elif entry.key != NO_KEY or not keyed:
+            yield entry
+    if seed:
+        yield seed
 
 
-def snapshots_of(shard: Shard, old: Recipe) -> list[Entry]:
+def snapshots_of(shard: Shard, old: Recipe) -> Iterator[Entry]:
     """Its state with no events to replay, as they must be under the rules that they met."""
-    entries = [entry for entry in shard.entries() if entry.kind in ("seed", "expired")]
-    for key in shard.keys:
-        learner = shard.learner(key, old)
-        times = learner.clock, learner.due, learner.remembered
-        entries.append(Entry(key, "snapshot", learner.to_bytes(), new_stamp(), *times))
-    return entries
+    for key, kind, _, _ in shard.logs.heads():
+        if kind == "expired":
+            yield from shard.logs.of(key)
+    for learner in chain.from_iterable(shard.learners(shard.keys, old)):
+        times = learner.clock, learner.due, learner.joiner.learnt.count
+        yield Entry(learner.key, "snapshot", learner.to_bytes(), new_stamp(), *times)
+    if shard.logs.seed:
+        yield shard.logs.seed
 
 
-def _only_key(saved: Saved, recipe: Recipe) -> bytes | None:
+def _seed_from_only_key(saved: Saved, recipe: Recipe) -> Entry | None:
     keys: set[str] = set()
-    for _, entries in saved.logs():
-        keys.update(entry.key for entry in entries if not _is_seed(entry))
+    for entry in (entry for _, entries in saved.logs() for entry in entries if not _is_seed(entry)):
+        keys.add(entry.key)
         if len(keys) > 2:  # the second may hold nothing but the rejects that had no key
             return None
-    shard = Shard(entries_in(saved))
-    learners = [shard.learner(key, recipe) for key in shard.keys]
-    learners = [learner for learner in learners if learner.counters["events"]]
-    if len(learners) != 1:
+    shard = shard_in(saved)
+    learners = chain.from_iterable(shard.learners(shard.keys, recipe))
+    if len(used := [learner for learner in learners if learner.counters["events"]]) != 1:
         return None
-    (only,) = learners
+    (only,) = used
     return seed_from(only.model, recipe.policy, only.counters["learned"], only.intake.known)

@@ -1,8 +1,9 @@
 """The interface that all naive Bayes models share."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
-from itertools import compress, repeat
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import compress, filterfalse, repeat
+from typing import Any, Self
 
 import numpy as np
 from river import base
@@ -12,15 +13,16 @@ from bayes_stream.features import words
 from bayes_stream.features.bag import bag_of, singly, tokenize
 from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT_FIELD, Field, Fields, Record
 from bayes_stream.formats.state import StateError
-from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
+from bayes_stream.models.base import ABSENT, Accepted, Forecasts, Model, Turns, steps_of
 from bayes_stream.models.checks import check_half_life, checked_weight, require
 from bayes_stream.models.descriptions import as_key
-from bayes_stream.models.naive_bayes.evidence import STEP, Counting, Evidence, PackedSteps
+from bayes_stream.models.naive_bayes.evidence import TURN, Counting, Evidence
+from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts, together
 from bayes_stream.models.naive_bayes.table import readout
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 
 MAX_WORDS = 1 << 20
-_TEXTS_AT_ONCE = 1000
+_TEXTS_AT_ONCE, _MOST_BEGINNINGS = 1000, 32
 _NO_POSTERIORS = np.zeros((0, 0))
 
 
@@ -59,6 +61,7 @@ class NaiveBayes(Model, base.Classifier):
         self._labels: dict[Hashable, int] = {}
         self._fields = fields
         self._evidence = evidence
+        self._beginnings: dict[Any, tuple[Fields, Evidence]] = {}  # shared with its copies
         self.takes_any_text, self.reads_bytes = fields.are_texts([""]), True
         self.field_type = {NUMBER: "number", CATEGORY: "category"}.get(fields.other_kind)
 
@@ -84,12 +87,12 @@ class NaiveBayes(Model, base.Classifier):
 
     @property
     def nbytes(self) -> int:
-        return self._evidence.nbytes
+        return self._evidence.shelf.nbytes
 
     @property
     def evicted_words(self) -> int:
         """How many words the memory cap has removed."""
-        return int(self._evidence.table.tally["evicted"][0])
+        return self._evidence.evicted
 
     def learn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
         """Learn that a text or a dict of features is of class `y`, with weight `w`."""
@@ -131,18 +134,72 @@ class NaiveBayes(Model, base.Classifier):
     ) -> Forecasts:
         return self._in_blocks(xs, ys, weights, ABSENT)
 
-    def accept_steps(
-        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
-    ) -> Callable[[], Forecasts]:
+    def accept_together(self, turns: Turns) -> Accepted:
         """The second half is the kernel's, so one thread may run it while another accepts more."""
-        block = self._block(xs, ys, weights)
-        posteriors = np.full((len(xs), len(self.classes_)), ABSENT)
+        only_texts = self._fields.are_texts(turns.xs)
+        parts, refused = turns.each(partial(NaiveBayes._accept, only_texts=only_texts))
+        block = together(turns, parts, only_texts)
+        widths = [len(model.classes_) for model in turns.models]
 
         def forecast() -> Forecasts:
-            self._run(block, posteriors)
+            posteriors = np.full((len(turns.xs), max(widths)), ABSENT)
+            self._run_together(turns, widths, block, posteriors)
             return self._forecasts(posteriors, block.steps)
 
-        return forecast
+        return Accepted(forecast, refused)
+
+    def _accept(
+        self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], only_texts: bool
+    ) -> tuple[list[int], Any]:
+        """The labels' columns, and the records packed or else the place of their text."""
+        new = self._new_classes(ys, weights)
+        if new and not (self.classes_ or self._fields.known):
+            self._begin(next(compress(xs, weights)))
+        fields = self._fields
+        packed = fields.place_of_text(weights) if only_texts else fields.pack(xs, weights)
+        self._add_classes(new)
+        return list(map(self._labels.get, ys, repeat(-1))), packed
+
+    def _begin(self, x: Record) -> None:
+        """Take in the first record's fields, as the last copy to begin with them did."""
+        names = self._fields.of(x)
+        if names not in self._beginnings:
+            (fields := self._fields.copy()).pack([x], [True])
+            (evidence := self._evidence.copy()).widen(fields.known, ())
+            if len(self._beginnings) >= _MOST_BEGINNINGS:
+                self._beginnings.clear()
+            self._beginnings[names] = fields, evidence
+        else:
+            fields, evidence = self._beginnings[names]
+        self._fields, self._evidence = fields.copy(), evidence.copy()
+
+    def _run_together(
+        self, turns: Turns, widths: list[int], block: PackedSteps, posteriors: Array
+    ) -> None:
+        """One kernel call takes nearly all the steps. A model that needs Python ends its own."""
+        models, taken = turns.models, np.zeros(len(widths), TURN)
+        held = [model._evidence for model in models]
+        taken["shelf"] = [evidence.shelf.address for evidence in held]
+        taken["next"], taken["stop"] = turns.starts, turns.ends
+        alone = [index for index, model in enumerate(models) if model._runs_alone]
+        taken["stop"][alone] = taken["next"][alone]
+        self._evidence.take_turns(taken, block, posteriors, wary=True)
+        for index in np.flatnonzero(taken["next"] != turns.ends).tolist():
+            model, start = models[index], int(taken["next"][index])
+            if start < 0:
+                model._broke_off()
+            rows = slice(max(start, ~start), turns.ends[index])
+            own = posteriors[rows, : widths[index]].copy()
+            names = model._fields.known, model.classes_
+            model._run(PackedSteps(block.packed, block.steps[rows], *names), own)
+            posteriors[rows, : widths[index]] = own
+
+    @property
+    def _runs_alone(self) -> bool:
+        return False
+
+    def _broke_off(self) -> None:
+        """Called when its kernel has, as labels did not fit."""
 
     def _in_blocks(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
@@ -172,7 +229,7 @@ class NaiveBayes(Model, base.Classifier):
         for start in range(0, len(texts), _TEXTS_AT_ONCE):
             part = slice(start, start + _TEXTS_AT_ONCE)
             packed = self._fields.pack(texts[part], weights[part])
-            steps["end"][part] = packed.ends
+            mark_parts(steps[part], packed.ends)
             yield PackedSteps(packed, steps[part], self._fields.known, self.classes_)
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
@@ -185,11 +242,11 @@ class NaiveBayes(Model, base.Classifier):
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
         if len(ys) == 1:
-            step = packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0
+            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0
             steps = np.array([step], STEP)
         else:
             steps = self._steps(ys, weights)
-            steps["end"] = packed.ends
+            mark_parts(steps, packed.ends)
         return PackedSteps(packed, steps, self._fields.known, self.classes_)
 
     def _steps(self, ys: Sequence[Any], weights: Sequence[float]) -> Array:
@@ -199,7 +256,7 @@ class NaiveBayes(Model, base.Classifier):
         return steps
 
     def _new_classes(self, ys: Sequence[Any], weights: Sequence[float]) -> list[Hashable]:
-        new = [y for y in dict.fromkeys(compress(ys, weights)) if y not in self._labels]
+        new = [*filterfalse(self._labels.__contains__, dict.fromkeys(compress(ys, weights)))]
         if len(self.classes_) + len(new) > MAX_CLASSES:
             raise ValueError(f"more than {MAX_CLASSES:,} classes; is the label really a class?")
         for name in new:
@@ -261,6 +318,13 @@ class NaiveBayes(Model, base.Classifier):
                 name = readout.feature_name(self._fields.known[group["field"][0]], word)
                 effects[name] = effects.get(name, 0.0) + effect
         return dict(sorted(effects.items(), key=lambda item: -abs(item[1])))
+
+    def copy(self) -> Self:
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__.copy()
+        twin.classes_, twin._labels = self.classes_.copy(), self._labels.copy()
+        twin._fields, twin._evidence = self._fields.copy(), self._evidence.copy()
+        return twin
 
     def export(self) -> dict[str, Any]:
         return {

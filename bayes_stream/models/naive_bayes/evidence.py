@@ -3,36 +3,29 @@
 import abc
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded
+from bayes_stream.compiled import Array
 from bayes_stream.features.bag import Bag, bag_for, fill_bag
-from bayes_stream.features.fields import TEXT, Field, Packed, token
+from bayes_stream.features.fields import TEXT, Field, token
 from bayes_stream.models.naive_bayes.moments import MEAN
-from bayes_stream.models.naive_bayes.table import upkeep
-from bayes_stream.models.naive_bayes.table.layout import IGNORE, MAX_SCALE, USE, WATCH
-from bayes_stream.models.naive_bayes.table.lookup import look_up
-
-STEP = np.dtype(
-    [
-        ("end", "i8"),  # of the record, in parts
-        ("label", "i8"),
-        ("weight", "f8"),  # 0 to predict only, and negative to unlearn
-        # The rest is output.
-        ("unseen", "f8"),  # the share of the record's words that were new
-        ("novelty", "f8"),  # the chance that it is of no class seen so far
-    ]
+from bayes_stream.models.naive_bayes.steps import PackedSteps
+from bayes_stream.models.naive_bayes.table import room, upkeep
+from bayes_stream.models.naive_bayes.table.layout import (
+    IGNORE,
+    MAX_SCALE,
+    USE,
+    WATCH,
+    Table,
+    new_table,
 )
-_WANTED = ["new_words", "new_cells", "new_bytes"]
+from bayes_stream.models.naive_bayes.table.lookup import look_up
+from bayes_stream.shelves import Shelf, Shelved
 
-
-class PackedSteps(NamedTuple):
-    packed: Packed
-    steps: Array
-    fields: Sequence[Field]  # all that the model will have by the end of the block
-    classes: Sequence[Hashable]
+# One model's steps. A kernel moves `next` on, or to break off sets it to the next one's complement.
+TURN = np.dtype([("shelf", "i8"), ("next", "i8"), ("stop", "i8")])
 
 
 @dataclass(frozen=True)
@@ -45,40 +38,53 @@ class Counting:
     stop_words: Sequence[str]
     vocabulary: Sequence[str] | None
 
+    def new_table(self) -> Table:
+        growth = 2 ** min(1 / self.half_life, 32) if self.half_life else 1.0
+        new_text = IGNORE if self.vocabulary else WATCH if self.keywords else USE
+        return new_table(self.max_words, growth, new_text)
+
 
 class Evidence(abc.ABC):
-    """Counts and moments by field and class. Subclasses score them.
+    """Counts and moments by field and class, on a shelf. Subclasses score them.
 
-    A kernel stops at a record that it has predicted but cannot learn, for want of room or
-    because upkeep is due. Python sees to that and lets it go on. So upkeep falls on the same
+    A kernel makes its own room, but stops at a record that it has predicted and cannot learn
+    until some upkeep is done. Python sees to that and lets it go on. So upkeep falls on the same
     record however the stream is cut into blocks.
     """
 
     pairs: int  # how many word pairs of a text are read
+    table, moments = Shelved(), Shelved()
 
-    def __init__(self, counting: Counting) -> None:
-        self.counting = counting
-        growth = 2 ** min(1 / counting.half_life, 32) if counting.half_life else 1.0
-        new_text = IGNORE if counting.vocabulary else WATCH if counting.keywords else USE
-        self.table = upkeep.new_table(counting.max_words, growth, new_text)
-        self.moments = np.zeros((0, 0, 3))
+    def __init__(self, counting: Counting, learnt: tuple[Any, ...]) -> None:
+        self.counting, self.shelf = counting, Shelf(learnt)
+        self.evicted = 0  # words; as in the tally, which takes longer to read
 
-    def run(self, block: PackedSteps, start: int, stop: int, posteriors: Array) -> int | None:
+    def copy(self) -> Self:
+        """All that changes in place is on the shelf."""
+        twin = object.__new__(type(self))
+        twin.__dict__ = self.__dict__ | {"shelf": self.shelf.copy()}
+        return twin
+
+    def run(
+        self, block: PackedSteps, start: int, stop: int, posteriors: Array, wary: bool = False
+    ) -> int | None:
         """Take the steps from `start` to `stop`. Columns of classes not yet seen are left alone.
 
-        Returns the next step if the kernel broke off.
+        If `wary`, it may break off after labels that do not fit, and then returns the next step.
         """
-        bag, prepared = bag_for(block.packed), -1
-        while 0 <= (start := self._kernel(bag, block, start, stop, prepared, posteriors)) < stop:
-            self._prepare(bag, block, start)
-            prepared = start
-        return ~start if start < 0 else None
+        turns, prepared = np.array([(self.shelf.address, start, stop)], TURN), -1
+        while True:
+            self.take_turns(turns, block, posteriors, wary, prepared)
+            if not 0 <= (prepared := turns.item()[1]) < stop:
+                return ~prepared if prepared < 0 else None
+            self._prepare(bag_for(block.packed), block, prepared)
 
     @abc.abstractmethod
-    def _kernel(
-        self, bag: Bag, block: PackedSteps, start: int, stop: int, prepared: int, posteriors: Array
-    ) -> int:
-        """Returns the step that it stopped at or, to break off, the next one's complement."""
+    def take_turns(
+        self, turns: Array, block: PackedSteps, posteriors: Array, wary: bool, prepared: int = -1
+    ) -> None:
+        """One kernel call, for any evidence with these settings. Step `prepared` has been
+        predicted, and has had its upkeep."""
 
     @abc.abstractmethod
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
@@ -86,18 +92,17 @@ class Evidence(abc.ABC):
 
     def _prepare(self, bag: Bag, block: PackedSteps, index: int) -> None:
         packed, step = block.packed, block.steps[index]
-        first = int(block.steps[index - 1]["end"]) if index else 0
+        first = int(step["first"])
         parts = packed.parts[first : step["end"]]
         fields = max(parts["field"].max(initial=-1), parts["partner"].max(initial=-1)) + 1
         self.widen(block.fields[:fields], block.classes[: step["label"] + 1])
-        # A word moves at most once for a record, so its repeats take no more room.
         size = fill_bag(bag, packed.data, packed.parts, first, int(step["end"]), self.pairs, True)
         look_up(self.table, bag, groups := bag.groups[:size], True)
         if self._keep_up(int(self.table.tally["new_words"][0])):
             self._recounted()
-            look_up(self.table, bag, groups, True)
-        self.table = upkeep.reserve(self.table, *self.table.tally[_WANTED][0].tolist())
-        self._reserve(groups)
+        if room.is_wasteful(self.table.tally):
+            self.table = upkeep.packed(self.table)
+        self._about_to_learn(groups)
 
     def _keep_up(self, new_words: int) -> bool:
         tally = self.table.tally[0]
@@ -105,14 +110,14 @@ class Evidence(abc.ABC):
             self._rescale(upkeep.rescale(self.table))
         if evicting := upkeep.is_over_cap(self.table, new_words):
             self.table, new_rows = upkeep.evict(self.table, new_words)
+            self.evicted = int(tally["evicted"])
             self._evicted(new_rows)
         if selecting := tally["labels"] >= tally["next_selection"]:
             upkeep.select_keywords(self.table, self.counting.keywords or 0)
         return rescaling or evicting or selecting
 
-    @abc.abstractmethod
-    def _reserve(self, groups: Array) -> None:
-        """Make whatever room a subclass needs to learn a record."""
+    def _about_to_learn(self, groups: Array) -> None:  # noqa: B027
+        """A subclass's own upkeep."""
 
     def _evicted(self, new_rows: Array) -> None:  # noqa: B027
         """Called with the row that each word has moved to, or -1."""
@@ -128,12 +133,14 @@ class Evidence(abc.ABC):
         old_fields, old_classes = self.table.totals.shape
         shape = max(old_fields, len(fields)), max(old_classes, len(classes))
         if shape != (old_fields, old_classes):
-            self.table = upkeep.widen(self.table, *shape)
-            self.moments = padded(self.moments, *shape, 3)
+            self._pad(*shape)
             for index in range(old_fields, len(fields)):
                 if fields[index].kind == TEXT:
                     self._pin_words(index)
             self._widened(fields[old_fields:], classes[old_classes:])
+
+    @abc.abstractmethod
+    def _pad(self, fields: int, classes: int) -> None: ...
 
     @abc.abstractmethod
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None: ...
@@ -149,13 +156,10 @@ class Evidence(abc.ABC):
             self.moments[:, label] = 0
             self._recounted()
 
-    @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in self.table) + self.moments.nbytes
-
     def export(self) -> dict[str, Any]:
         return {"table": upkeep.export(self.table), "moments": self.moments}
 
     def restore(self, state: Mapping[str, Any], fields: Sequence[Field], classes: Any) -> None:
         self.table = upkeep.restore(self.table, state["table"])
         self.moments = state["moments"].copy()
+        self.evicted = int(self.table.tally["evicted"][0])

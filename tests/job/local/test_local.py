@@ -31,7 +31,7 @@ def test_any_slices_equal_a_plain_loop(keys, size, tmp_path, out):
     rows = jobs.predictions(out)
     assert len(rows) == 300
     assert {row["id"]: row["probabilities"] for row in rows} == jobs.plain_loop(bs.AutoNB(), events)
-    assert [len(list((out / name).iterdir())) for name in ("predictions", "checkpoint")] == [1, 2]
+    assert [len(list((out / name).iterdir())) for name in ("predictions", "checkpoint")] == [1, 3]
 
 
 def test_a_later_run_learns_only_what_is_new(tmp_path, out):

@@ -187,7 +187,7 @@ def test_a_dropped_key_leaves_nothing_and_may_return():
         .feed(DropKey("a"))
     )
     assert driver.shard.take_rewrite(100)
-    assert [entry.key for entry in driver.shard.entries()] == ["b"]
+    assert [entry.key for entry in driver.shard.logs.entries()] == ["b"]
     assert driver.feed(record(1, "secret", key="a")).predictions[-1]["learned"] == 0
 
 

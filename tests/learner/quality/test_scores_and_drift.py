@@ -4,7 +4,7 @@ from river import drift
 from sklearn import metrics
 
 import bayes_stream as bs
-from bayes_stream.learner.quality.drift import ErrorWatch
+from bayes_stream.learner.quality.drift import MISS, ErrorWatch
 from tests import streams
 from tests.learners import Driver
 
@@ -52,7 +52,7 @@ def misses(rng, *stretches):
 
 
 def changes(values):
-    return list(ErrorWatch(0.002).watch(values))
+    return ErrorWatch(0.002).watch(np.array(values, MISS).tobytes())
 
 
 def test_our_adwin_is_rivers():

@@ -32,7 +32,7 @@ def unruly(numeric):
 def outcome(driver):
     # These show the moment of writing, or the events that had been read by then.
     blank = dict.fromkeys(["written_at", "state_bytes", "held_events", "late_events", "drift"])
-    scheduled = [report | blank for report in driver.out.reports if report["scheduled"]]
+    scheduled = [report | blank for report in driver.reports if report["scheduled"]]
     return (
         in_order(driver.predictions),
         sorted(map(str, scheduled)),

@@ -23,11 +23,11 @@ def scores_of(model, record):
     scores.weigh(bag, groups)
     look_up(evidence.table, bag, groups, True)
     rows = np.empty((len(evidence.weights.names), len(model.classes_)))
-    learnt = evidence.table, evidence.moments, evidence.sums, evidence.weights.places
+    learnt = evidence.table, evidence.moments, evidence.sums, evidence.places
     known = scores.fill_scores(*learnt, bag, groups, rows)
     names = [(fields[f].kind if f >= 0 else f, name) for f, name in evidence.weights.names]
     prior = (1 - known) * np.log(evidence.table.class_weights)
-    return dict(zip(names, rows)), special.softmax(evidence.weights.blend[-1] @ rows + prior)
+    return dict(zip(names, rows)), special.softmax(evidence.blend[-1] @ rows + prior)
 
 
 def rough_log(x):

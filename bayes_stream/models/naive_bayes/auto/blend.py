@@ -10,6 +10,7 @@ from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import dot
 
 MAX_SCORES = 128
+NO_BLEND = np.zeros((1, 0))
 _WANDER = 1e-6  # how far the covariance returns to the prior's at each label
 
 
@@ -21,10 +22,6 @@ def extended(blend: Array, means: list[float], variance: float) -> Array:
     larger[size] = [*blend[old], *means]
     larger[range(old, size), range(old, size)] = variance
     return larger
-
-
-def new_blend(means: list[float], variance: float) -> Array:
-    return extended(np.zeros((1, 0)), means, variance)
 
 
 @vectorised

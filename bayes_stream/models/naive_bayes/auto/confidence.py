@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined, vectorised
 from bayes_stream.models.elementary import largest, log, softmax
-from bayes_stream.models.naive_bayes.auto.blend import add_blended, new_blend, update
+from bayes_stream.models.naive_bayes.auto.blend import NO_BLEND, add_blended, extended, update
 
 TALLY = np.dtype(  # fading sums
     [
@@ -36,7 +36,7 @@ class Confidence(NamedTuple):
 
 def new_confidence() -> Confidence:
     first_weights = [float(shape == GAP) for shape in range(SHAPES)]
-    return Confidence(new_blend(first_weights, _VARIANCE), np.zeros(1, TALLY))
+    return Confidence(extended(NO_BLEND, first_weights, _VARIANCE), np.zeros(1, TALLY))
 
 
 @inlined

@@ -12,40 +12,30 @@ from bayes_stream.models.elementary import log, softmax
 from bayes_stream.models.naive_bayes.auto import lessons, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import add_blended, update
 from bayes_stream.models.naive_bayes.auto.confidence import (
-    Confidence,
+    SHAPES,
     calibrate,
     hedge,
     learn_confidence,
     novelty,
 )
+from bayes_stream.models.naive_bayes.auto.learnt import Learnt, make_room, open_shelf
 from bayes_stream.models.naive_bayes.auto.scores import (
     ERRORS,
     SCORES,
-    Sums,
     fill_scores,
     is_time_series,
     weigh,
 )
 from bayes_stream.models.naive_bayes.moments import observe_numbers
-from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES, Table, prefetch_run, word_for
-from bayes_stream.models.naive_bayes.table.lookup import is_ready, look_up
+from bayes_stream.models.naive_bayes.table import room
+from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES, prefetch_run, word_for
+from bayes_stream.models.naive_bayes.table.lookup import look_up
 from bayes_stream.models.naive_bayes.table.updates import count_features, count_label
 
 PAIRS_READ = 40  # a text's opening says most, and pairs would swamp the table of a long one
 BLEND_VARIANCE = 1.0
 _FIRST_ERROR_WEIGHTS = tuple(SCORES[ERRORS].first_weights[kind] for kind in (TEXT, PAIR))
 _RETURN = 1e-3
-
-
-class Learnt(NamedTuple):
-    table: Table
-    moments: Array
-    sums: Sums
-    places: Array  # by field: the row of each of its scores
-    blend: Array
-    confidence: Confidence
-    mix: mixing.Mix
-    sample: sample.Sample
 
 
 class _Sheet(NamedTuple):
@@ -149,32 +139,33 @@ def _judge_label(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, step: A
     return True
 
 
-@fixed_kernel
-def predict_and_learn(
-    learnt: Learnt,
-    scores: Array,
-    shapes: Array,
-    heeds_alarm: bool,
+@inlined
+def _take_steps(
+    turn: Any,
+    space: Array,
+    wary: bool,
     bag: Bag,
     data: bytes,
     parts: Array,
     steps: Array,
-    start: int,
-    stop: int,
     prepared: int,
     posteriors: Array,
-) -> int:
-    """See `Evidence.run`. `scores` and `shapes` are working space."""
+) -> bool:
+    """Returns whether it stopped only because its shelf has grown."""
+    learnt = open_shelf(turn.shelf)
     table, kept, classes = learnt.table, learnt.sample, len(learnt.table.class_weights)
+    rows = learnt.blend.shape[1]
+    shapes = space[: SHAPES * classes].reshape(SHAPES, classes)
+    scores = space[SHAPES * classes : (SHAPES + rows) * classes].reshape(rows, classes)
     total = on_stack(MAX_CLASSES, np.float64, classes)
     chances = on_stack(MAX_CLASSES, np.float64, classes)
     calibrated = on_stack(MAX_CLASSES, np.float64, classes)
     errors = on_stack(MAX_CLASSES, np.float64, classes)
     sheet = _Sheet(scores, shapes, total, chances, calibrated, errors)
     pairs, yes = signed(PAIRS_READ), flag(True)
-    for index in range(start, stop):
-        step, first = steps[index], steps[index - 1].end if index else 0
-        groups = bag.groups[: fill_bag(bag, data, parts, first, step.end, pairs, yes)]
+    for index in range(turn.next, turn.stop):
+        step, turn.next = steps[index], index
+        groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, yes)]
         unseen, features = look_up(table, bag, groups, yes), bag.features[: len(indices_in(groups))]
         for feature in features:
             prefetch_run(table.extras, word_for(table, feature))
@@ -187,14 +178,17 @@ def predict_and_learn(
         if step.weight == 0:
             continue
         label, lot = step.label, sample.lot_of(table.tally[0].labels)
-        ready = is_ready(table, groups, label) and sample.has_room(kept, groups, lot)
-        if index != prepared and not ready:
-            return index
+        due = room.needs_upkeep(table, groups) or sample.is_full(kept, groups, lot)
+        if due and index != prepared:
+            return False
+        if not (room.has_room(table, label) and sample.has_room(kept, groups, lot)):
+            make_room(turn.shelf, learnt, groups, label)
+            return True
         if step.weight < 0 and not lessons.was_learnt(table, bag, groups, label):
             continue
         if step.weight < 0:
             lessons.unlearn_errors(table, features, label, step.weight)
-            sample.discard(kept, label, sample.fingerprint(data, parts, first, step.end))
+            sample.discard(kept, label, sample.fingerprint(data, parts, step.first, step.end))
         teaches = step.weight > 0 and _judge_label(learnt, bag, groups, sheet, step)
         weight = _count(learnt, bag, groups, step)
         if weight < 0:
@@ -205,14 +199,34 @@ def predict_and_learn(
             lessons.add_errors(table, bag, groups, errors, weight)
         if lot < kept.tally[0].threshold:
             record = sample.keep(kept, bag, groups, label, weight, lot)
-            record.fingerprint = sample.fingerprint(data, parts, first, step.end)
+            record.fingerprint = sample.fingerprint(data, parts, step.first, step.end)
             if teaches:
                 lessons.store_errors(record, errors)
-        turns = 0 if teaches else sample.rehearsals(kept)
-        for turn in range(turns):
-            drawn = sample.pick(kept, table.tally[0].labels, turn)
+        draws = 0 if teaches else sample.rehearsals(kept)
+        for draw in range(draws):
+            drawn = sample.pick(kept, table.tally[0].labels, draw)
             if drawn >= 0 and lessons.has_others(table, signed(kept.records[drawn].label)):
-                _rehearse(learnt, bag, sheet, drawn, 1 / turns)
-        if heeds_alarm and learnt.mix.tally[0].doubt > mixing.ALARM:
-            return ~(index + 1)
-    return stop
+                _rehearse(learnt, bag, sheet, drawn, 1 / draws)
+        if wary and learnt.mix.tally[0].doubt > mixing.ALARM:
+            turn.next = ~(index + 1)
+            return False
+    turn.next = turn.stop
+    return False
+
+
+@fixed_kernel
+def predict_and_learn(
+    turns: Array,
+    space: Array,
+    wary: bool,
+    bag: Bag,
+    data: bytes,
+    parts: Array,
+    steps: Array,
+    prepared: int,
+    posteriors: Array,
+) -> None:
+    """See `Evidence.take_turns`. `space` has room for each score and shape of each class."""
+    for turn in turns:
+        while _take_steps(turn, space, wary, bag, data, parts, steps, prepared, posteriors):
+            prepared = turn.next

@@ -1,7 +1,7 @@
 """Naive Bayes that tunes itself."""
 
 from collections.abc import Collection, Hashable, Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
 from bayes_stream.models.naive_bayes.auto.trial import Trial
 from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
-from bayes_stream.models.naive_bayes.evidence import PackedSteps
+from bayes_stream.models.naive_bayes.steps import PackedSteps
 
 
 class AutoNB(NaiveBayes):
@@ -89,14 +89,27 @@ class AutoNB(NaiveBayes):
         start: int | None = 0
         while start is not None and start < len(block.steps):
             if self._trial is None:
-                start = self._evidence.run_until_doubted(block, start, posteriors)
-                self._trial = None if start is None else Trial.against(self._evidence)
+                start = self._evidence.run(block, start, len(block.steps), posteriors, wary=True)
+                if start is not None:
+                    self._broke_off()
                 continue
             if not len(posteriors):
                 posteriors = np.full((len(block.steps), len(block.classes)), ABSENT)
             start, winner = self._trial.run(self._evidence, block, start, posteriors)
             if winner:
                 self._evidence, self._trial = winner, None
+
+    def _broke_off(self) -> None:
+        self._trial = Trial.against(self._evidence)
+
+    @property
+    def _runs_alone(self) -> bool:
+        return self._trial is not None
+
+    def copy(self) -> Self:
+        twin = super().copy()
+        twin._trial = self._trial and self._trial.copy()
+        return twin
 
     @property
     def _all_evidence(self) -> list[AutoEvidence]:
@@ -113,7 +126,7 @@ class AutoNB(NaiveBayes):
 
     @property
     def nbytes(self) -> int:
-        return sum(evidence.nbytes for evidence in self._all_evidence)
+        return self._evidence.shelf.nbytes + (self._trial.rival.shelf.nbytes if self._trial else 0)
 
     def export(self) -> dict[str, Any]:
         return super().export() | {"trial": self._trial and self._trial.export()}

@@ -9,12 +9,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded, signed
+from bayes_stream.compiled import Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, close_group, indices_in
 from bayes_stream.features.fields import NUMBER
 from bayes_stream.features.hashing import hash_of, keys_for
 from bayes_stream.instructions import mixed_product
 from bayes_stream.models.naive_bayes.table.layout import Table
+from bayes_stream.shelves import grow
 
 ERRORS_KEPT = 4
 RECORD = np.dtype(
@@ -87,10 +88,34 @@ def _size(groups: Array) -> int:
 
 
 @inlined
+def _most_items(most: int) -> int:
+    return most * ITEMS_PER_RECORD + _MOST_ITEMS
+
+
+@kernel
+def is_full(sample: Sample, groups: Array, lot: float) -> bool:
+    """Whether a record whose lot wins would take it past a cap."""
+    tally = sample.tally[0]
+    fits = tally.records < tally.most and tally.items + _size(groups) <= _most_items(tally.most)
+    return lot < tally.threshold and not fits
+
+
+@inlined
 def has_room(sample: Sample, groups: Array, lot: float) -> bool:
     tally = sample.tally[0]
     fits = tally.records < len(sample.records) and tally.items + _size(groups) <= len(sample.rows)
     return fits or lot >= tally.threshold
+
+
+@inlined
+def make_room(shelf: int, sample: Sample, groups: Array) -> None:
+    tally = sample.tally[0]
+    if tally.records == len(sample.records):
+        grow(shelf, sample.records, (min(2 * tally.records + 4, tally.most),))
+    if tally.items + _size(groups) > len(sample.rows):
+        items = (min(2 * (tally.items + _size(groups)), _most_items(tally.most)),)
+        grow(shelf, sample.rows, items)
+        grow(shelf, sample.values, items)
 
 
 @inlined
@@ -146,16 +171,8 @@ def records_of(sample: Sample) -> Array:
 
 
 def _filled(sample: Sample, records: Array, rows: Array, values: Array) -> Sample:
-    """With these contents, and room for as much again, up to the caps."""
-    most, size = int(sample.tally["most"][0]), len(rows)
-    sample.tally[["records", "items"]] = (len(records), size)
-    items = min(2 * size + _MOST_ITEMS, _most_items(most))
-    room = padded(records, min(2 * len(records) + 16, most))
-    return Sample(room, padded(rows, items), padded(values, items), sample.tally)
-
-
-def _most_items(most: int) -> int:
-    return most and most * ITEMS_PER_RECORD + _MOST_ITEMS
+    sample.tally[["records", "items"]] = (len(records), len(rows))
+    return Sample(records, rows, values, sample.tally)
 
 
 def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
@@ -172,17 +189,12 @@ def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
     return _filled(sample, records, rows[staying].astype(np.int32), values[staying])
 
 
-def with_room(sample: Sample, groups: Array, lot: float) -> Sample:
-    """For one more record, whose lot may then no longer win."""
-    size = min(int(groups["stop"].max(initial=0)) + len(groups), _MOST_ITEMS)
-    while True:
-        records, items, most, threshold = sample.tally[0].tolist()
-        if lot >= threshold or (records < len(sample.records) and items + size <= len(sample.rows)):
-            return sample
-        if records < most and items + size <= _most_items(most):
-            return _filled(sample, records_of(sample), sample.rows[:items], sample.values[:items])
-        sample.tally["threshold"] = threshold * _KEPT_WHEN_FULL
+def thinned(sample: Sample, groups: Array, lot: float) -> Sample:
+    """As far as one more record needs, whose lot may then no longer win."""
+    while is_full(sample, groups, lot):
+        sample.tally["threshold"] *= _KEPT_WHEN_FULL
         sample = only(sample, records_of(sample)["lot"] < sample.tally["threshold"])
+    return sample
 
 
 def export(sample: Sample) -> dict[str, Any]:
@@ -197,4 +209,4 @@ def restore(empty: Sample, state: Mapping[str, Any]) -> Sample:
     for name, column in state["records"].items():
         records[name] = column
     empty.tally["threshold"] = state["threshold"]
-    return _filled(empty, records, state["rows"], state["values"])
+    return _filled(empty, records, state["rows"].copy(), state["values"].copy())

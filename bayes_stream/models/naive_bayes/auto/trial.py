@@ -16,7 +16,7 @@ from bayes_stream.formats.state import from_named, named
 from bayes_stream.models.base import ABSENT
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
 from bayes_stream.models.naive_bayes.auto.mixing import log_ratio, patience
-from bayes_stream.models.naive_bayes.evidence import PackedSteps
+from bayes_stream.models.naive_bayes.steps import PackedSteps
 
 _TALLY = np.dtype(
     [
@@ -125,6 +125,9 @@ class Trial:
         standing = _Standing._make([labels / labels.sum(), *np.zeros((2, len(labels))), tally])
         return cls(old.fresh(), standing)
 
+    def copy(self) -> "Trial":
+        return Trial(self.rival.copy(), _Standing._make(each.copy() for each in self._standing))
+
     def run(
         self, old: AutoEvidence, block: PackedSteps, start: int, posteriors: Array
     ) -> tuple[int, AutoEvidence | None]:
@@ -142,16 +145,14 @@ class Trial:
         return stop, None if leads or old.is_doubted else old
 
     def _run_rival(self, block: PackedSteps, start: int, stop: int, posteriors: Array) -> None:
-        # Steps find their parts by the end of the one before, so that one comes along.
-        extra, classes = min(start, 1), posteriors.shape[1]
-        steps = block.steps[start - extra : stop].copy()
+        steps, classes = block.steps[start:stop].copy(), posteriors.shape[1]
         its = np.full((len(steps), classes), ABSENT)
-        self.rival.run(block._replace(steps=steps), extra, len(steps), its)
+        self.rival.run(block._replace(steps=steps), 0, len(steps), its)
         *by_class, tally = self._standing
         if classes > len(by_class[0]):
             self._standing = _Standing._make([*(padded(each, classes) for each in by_class), tally])
         ours = block.steps[start:stop], posteriors[start:stop]
-        _weigh(self._standing, *ours, steps[extra:], its[extra:])
+        _weigh(self._standing, *ours, steps, its)
 
     def export(self) -> dict[str, Any]:
         return {"rival": self.rival.export(), "standing": named(self._standing)}

@@ -6,14 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded
-from bayes_stream.features.bag import ALL_PAIRS, GROUP, Bag
+from bayes_stream.compiled import Array
+from bayes_stream.features.bag import ALL_PAIRS, Bag, bag_for
 from bayes_stream.features.fields import CATEGORY, Field, category, spelling, token
 from bayes_stream.models.naive_bayes import moments
-from bayes_stream.models.naive_bayes.evidence import Counting, Evidence, PackedSteps
-from bayes_stream.models.naive_bayes.exact import kernel, presence
+from bayes_stream.models.naive_bayes.evidence import Counting, Evidence
+from bayes_stream.models.naive_bayes.exact import kernel, learnt, presence
 from bayes_stream.models.naive_bayes.exact.kernel import BERNOULLI, Rule
+from bayes_stream.models.naive_bayes.steps import PackedSteps
 from bayes_stream.models.naive_bayes.table import upkeep
+from bayes_stream.shelves import Shelved
 
 # By field, then class, then word or category.
 PseudoCounts = Mapping[Field, Mapping[Hashable, Mapping[Hashable, float]]]
@@ -21,27 +23,32 @@ PseudoCounts = Mapping[Field, Mapping[Hashable, Mapping[Hashable, float]]]
 
 class ExactEvidence(Evidence):
     pairs = ALL_PAIRS
+    presence, log_prior, pseudo_totals = Shelved(), Shelved(), Shelved()
 
     def __init__(
         self,
         counting: Counting,
-        rule: Rule,
+        settings: tuple[int, float, float, bool, bool],
         class_prior: Mapping[Hashable, float] | None,
         pseudo_counts: PseudoCounts,
     ) -> None:
-        super().__init__(counting)
-        self.rule = rule
-        self.presence = presence.no_presence()
+        """`settings` are the first fields of a `Rule`."""
+        super().__init__(counting, learnt.nothing_learnt(counting.new_table()))
+        self._settings = settings
         self._class_prior = class_prior
         self._pseudo_counts = pseudo_counts
         self._fields: list[Field] = []
 
-    def _kernel(
-        self, bag: Bag, block: PackedSteps, start: int, stop: int, prepared: int, posteriors: Array
-    ) -> int:
-        model = self.rule, self.table, self.moments, self.presence
-        records = block.packed.data, block.packed.parts, block.steps
-        return kernel.predict_and_learn(*model, bag, *records, start, stop, prepared, posteriors)
+    @property
+    def rule(self) -> Rule:
+        return Rule(*self._settings, self.log_prior, self.pseudo_totals)
+
+    def take_turns(
+        self, turns: Array, block: PackedSteps, posteriors: Array, wary: bool, prepared: int = -1
+    ) -> None:
+        packed, has_priors = block.packed, bool(self._class_prior or self._pseudo_counts)
+        records = bag_for(packed), packed.data, packed.parts, block.steps
+        kernel.predict_and_learn(turns, self._settings, has_priors, *records, prepared, posteriors)
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
         scores = np.empty((len(choices), len(self.table.class_weights)))
@@ -51,14 +58,14 @@ class ExactEvidence(Evidence):
             kernel.log_joint(*model, bag, chosen, row)
         return scores
 
+    def _pad(self, fields: int, classes: int) -> None:
+        learnt.widen(self.shelf.address, fields, classes)
+
     def _widened(self, new_fields: Sequence[Field], new_classes: Sequence[Hashable]) -> None:
-        self._fields += new_fields
-        pseudo_totals = padded(self.rule.pseudo_totals, *self.table.totals.shape)
-        log_prior = np.append(self.rule.log_prior, [self._log_prior(c) for c in new_classes])
-        self.rule = self.rule._replace(pseudo_totals=pseudo_totals, log_prior=log_prior)
-        for index, name in enumerate(new_classes, len(log_prior) - len(new_classes)):
+        self._fields = [*self._fields, *new_fields]
+        for index, name in enumerate(new_classes, len(self.log_prior) - len(new_classes)):
+            self.log_prior[index] = self._log_prior(name)
             self._add_pseudo_counts(name, index)
-        self._reserve(np.zeros(0, GROUP))
 
     def _log_prior(self, name: Hashable) -> float:
         return math.log(self._class_prior[name]) if self._class_prior else 0.0
@@ -82,12 +89,7 @@ class ExactEvidence(Evidence):
             labels = np.full(len(rows), label, np.uint16)
             cells = upkeep.Cells(rows, np.zeros(len(rows)), given, labels)
             self.table = upkeep.insert_cells(self.table, cells)
-            self.rule.pseudo_totals[index, label] = given.sum(dtype=float)
-
-    def _reserve(self, groups: Array) -> None:
-        if self.rule.variant == BERNOULLI:
-            features = int(groups["stop"].max(initial=0))
-            self.presence = presence.with_room(self.presence, len(self.rule.log_prior), features)
+            self.pseudo_totals[index, label] = given.sum(dtype=float)
 
     def _recounted(self) -> None:
         if self.rule.variant == BERNOULLI:
@@ -95,6 +97,7 @@ class ExactEvidence(Evidence):
 
     def merge(self, other: "ExactEvidence", fields: Array, labels: Array) -> None:
         self.table = upkeep.merge(self.table, other.table, fields, labels)
+        self.evicted = int(self.table.tally["evicted"][0])
         shared = np.ix_(fields, labels)
         self.moments[shared] = moments.combined(self.moments[shared], other.moments)
         if self.counting.keywords:
@@ -102,12 +105,11 @@ class ExactEvidence(Evidence):
         self._recounted()
 
     def export(self) -> dict[str, Any]:
-        return super().export() | {"pseudo_totals": self.rule.pseudo_totals}
+        return super().export() | {"pseudo_totals": self.pseudo_totals}
 
     def restore(self, state: Mapping[str, Any], fields: Sequence[Field], classes: Any) -> None:
         super().restore(state, fields, classes)
         self._fields = list(fields[: len(self.table.sizes)])
-        log_prior = np.array([self._log_prior(name) for name in classes], float)
-        pseudo_totals = state["pseudo_totals"].copy()
-        self.rule = self.rule._replace(log_prior=log_prior, pseudo_totals=pseudo_totals)
+        self.log_prior = np.array([self._log_prior(name) for name in classes], float)
+        self.pseudo_totals = state["pseudo_totals"].copy()
         self._recounted()

@@ -15,13 +15,16 @@ from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag, indices_in
 from bayes_stream.features.fields import NUMBER
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax, sum_of
+from bayes_stream.models.naive_bayes.exact.learnt import open_shelf, widen
 from bayes_stream.models.naive_bayes.exact.presence import (
     Presence,
     has_room,
+    make_room,
     sum_absent,
     tally_counts,
 )
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT, observe_numbers, pooled
+from bayes_stream.models.naive_bayes.table import room
 from bayes_stream.models.naive_bayes.table.layout import (
     MAX_CLASSES,
     Table,
@@ -29,7 +32,7 @@ from bayes_stream.models.naive_bayes.table.layout import (
     is_known,
     word_for,
 )
-from bayes_stream.models.naive_bayes.table.lookup import is_ready, look_up
+from bayes_stream.models.naive_bayes.table.lookup import look_up
 from bayes_stream.models.naive_bayes.table.updates import count_features, count_label
 
 MULTINOMIAL, COMPLEMENT, BERNOULLI = range(3)
@@ -257,31 +260,31 @@ def _learn(
         sum_absent(presence, table, rule.alpha, first, stop)
 
 
-@fixed_kernel
-def predict_and_learn(
-    rule: Rule,
-    table: Table,
-    moments: Array,
-    presence: Presence,
+@inlined
+def _take_steps(
+    turn: Any,
+    settings: Any,
+    has_priors: bool,
     bag: Bag,
     data: bytes,
     parts: Array,
     steps: Array,
-    start: int,
-    stop: int,
     prepared: int,
     posteriors: Array,
-) -> int:
-    """See `Evidence.run`. With no rows of posteriors to fill, it only learns."""
+) -> bool:
+    """Returns whether it stopped only because its shelf has grown."""
+    table, moments, presence, log_prior, pseudo_totals = open_shelf(turn.shelf)
+    variant, alpha, var_smoothing, smooth_unseen, learn_prior = settings
+    rule = Rule(variant, alpha, var_smoothing, smooth_unseen, learn_prior, log_prior, pseudo_totals)
     classes = len(table.class_weights)
     scores = on_stack(MAX_CLASSES, np.float64, classes)
     chances = on_stack(MAX_CLASSES, np.float64, classes)
     least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
     # The others' likelihoods are linear in the counts, and repeats cost less to score than to find.
     pairs, distinct = signed(ALL_PAIRS), rule.variant == BERNOULLI
-    for index in range(start, stop):
-        step, first = steps[index], steps[index - 1].end if index else 0
-        groups = bag.groups[: fill_bag(bag, data, parts, first, step.end, pairs, distinct)]
+    for index in range(turn.next, turn.stop):
+        step, turn.next = steps[index], index
+        groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, distinct)]
         unseen = read_counts(rule, table, bag, groups)
         if index != prepared and len(posteriors):
             step.unseen = unseen
@@ -292,11 +295,39 @@ def predict_and_learn(
                     posteriors[index, label] = chances[label] if chances[label] >= least else 0.0
         if step.weight == 0:
             continue
-        features = signed(len(indices_in(groups)))
-        if index != prepared and not (
-            is_ready(table, groups, step.label)
-            and (rule.variant != BERNOULLI or has_room(presence, step.label, features))
-        ):
-            return index
+        is_new, features = step.label >= classes, signed(len(indices_in(groups)))
+        if index != prepared and (room.needs_upkeep(table, groups) or (is_new and has_priors)):
+            return False
+        if not room.has_room(table, step.label):
+            room.make_room(turn.shelf, table)
+            widen(turn.shelf, len(table.sizes), max(classes, step.label + 1))
+            return True
+        if rule.variant == BERNOULLI and not has_room(presence, step.label, features):
+            make_room(turn.shelf, presence, step.label, features)
+            return True
         _learn(rule, table, moments, presence, bag, groups, step)
-    return stop
+    turn.next = turn.stop
+    return False
+
+
+@fixed_kernel
+def predict_and_learn(
+    turns: Array,
+    settings: Any,
+    has_priors: bool,
+    bag: Bag,
+    data: bytes,
+    parts: Array,
+    steps: Array,
+    prepared: int,
+    posteriors: Array,
+) -> None:
+    """See `Evidence.take_turns`. With no rows of posteriors to fill, it only learns.
+
+    `settings` are the first fields of a `Rule`. If it `has_priors`, Python adds each new class.
+    """
+    for turn in turns:
+        while _take_steps(
+            turn, settings, has_priors, bag, data, parts, steps, prepared, posteriors
+        ):
+            prepared = turn.next

@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.models.naive_bayes.table import upkeep
 from bayes_stream.models.naive_bayes.table.layout import Table, find_cell
+from bayes_stream.shelves import grow
 
 COUNT, WORDS = range(2)
 
@@ -40,17 +41,23 @@ def presence_of(table: Table, alpha: float) -> Presence:
     return presence
 
 
-def with_room(presence: Presence, classes: int, new_levels: int) -> Presence:
-    room, needed = presence.levels.shape[1], presence.sizes.max(initial=0) + new_levels
-    if classes == len(presence.sizes) and needed <= room:
-        return presence
-    levels = padded(presence.levels, classes, room if needed <= room else 2 * needed, 2)
-    return Presence(levels, padded(presence.sizes, classes), padded(presence.absent, classes))
-
-
 @inlined
 def has_room(presence: Presence, label: int, new_levels: int) -> bool:
     return presence.sizes[label] + new_levels <= presence.levels.shape[1]
+
+
+@inlined
+def make_room(shelf: int, presence: Presence, label: int, new_levels: int) -> None:
+    if not has_room(presence, label, new_levels):
+        levels = 2 * (presence.sizes[label] + new_levels)
+        grow(shelf, presence.levels, (len(presence.sizes), levels, 2))
+
+
+@inlined
+def widen(shelf: int, presence: Presence, classes: int) -> None:
+    grow(shelf, presence.levels, (classes, presence.levels.shape[1], 2))
+    grow(shelf, presence.sizes, (classes,))
+    grow(shelf, presence.absent, (classes,))
 
 
 @kernel

@@ -19,7 +19,6 @@ from bayes_stream.models.naive_bayes.exact.kernel import (
     COMPLEMENT,
     MULTINOMIAL,
     VANISHING_ALPHA,
-    Rule,
 )
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT
 
@@ -49,15 +48,9 @@ class ExactNB(NaiveBayes):
     ) -> None:
         self._check_settings(pseudo_counts)
         given = self.class_prior if isinstance(self.class_prior, Mapping) else None
-        rule = Rule(
-            variant=self._variant,
-            alpha=max(float(self.alpha), VANISHING_ALPHA),
-            var_smoothing=float(self.var_smoothing),
-            smooth_unseen=self.unseen == "smooth",
-            learn_prior=self.class_prior == "learnt" and self.decision == "map",
-            log_prior=np.zeros(0),
-            pseudo_totals=np.zeros((0, 0)),
-        )
+        smoothing = max(float(self.alpha), VANISHING_ALPHA), float(self.var_smoothing)
+        learn_prior = self.class_prior == "learnt" and self.decision == "map"
+        rule = self._variant, *smoothing, self.unseen == "smooth", learn_prior
         first = [Field(TEXT_FIELD, TEXT)] if types.get("*") == "count" else []
         fields = Fields(types, {TEXT: TEXT} if self.pairs else {}, [*first, *pseudo_counts])
         self._start(fields, ExactEvidence(counted, rule, given, pseudo_counts))

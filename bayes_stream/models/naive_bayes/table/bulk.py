@@ -2,33 +2,23 @@
 
 import math
 
-import numpy as np
-
 from bayes_stream.compiled import Array, flag, kernel, signed
 from bayes_stream.features.hashing import hash_of, keys_for
-from bayes_stream.instructions import prefetch
 from bayes_stream.models.naive_bayes.table.layout import (
     Table,
     cells_of,
     in_use,
-    index_row,
 )
 from bayes_stream.models.naive_bayes.table.updates import cell_for, row_for
 
 
 @kernel
-def index_words(table: Table, seed: int, rehash: bool) -> None:
-    """Fill empty slots from the words, and first their hashes from their spellings if asked."""
-    words, mask = table.words[: table.tally[0].words], np.uint64(len(table.slots) - 1)
-    if rehash:
-        start = signed(0)
-        for word in words:
-            keys = keys_for(signed(word.field), seed)
-            word.hash = hash_of(table.spellings, start, signed(word.length), keys)
-            start += word.length
-    for row in range(len(words)):
-        prefetch(table.slots, words[min(row + 16, len(words) - 1)].hash & mask)
-        index_row(table, row)
+def hash_words(table: Table, seed: int) -> None:
+    start = signed(0)
+    for word in table.words[: table.tally[0].words]:
+        keys = keys_for(signed(word.field), seed)
+        word.hash = hash_of(table.spellings, start, signed(word.length), keys)
+        start += word.length
 
 
 @kernel

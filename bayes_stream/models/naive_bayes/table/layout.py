@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import ONE, Array, inlined, signed
+from bayes_stream.features.hashing import HASHED_AT_ONCE
 from bayes_stream.instructions import prefetch
 
 WORD = np.dtype(
@@ -48,6 +49,7 @@ USE, WATCH, IGNORE = range(3)
 MAX_CLASSES = 10_000
 COUNTS_PER_WORD = 16  # the cap on cells, as a multiple of the cap on words
 MAX_SCALE = 2.0**32
+NEVER = np.iinfo(np.int64).max
 SPARSE = 3  # a word with under one class in so many need not be dense
 _FEW_CLASSES = 64
 _ROW_BITS = np.uint64(32)
@@ -64,6 +66,23 @@ class Table(NamedTuple):
     sizes: Array  # by field: how many words are in use
     class_weights: Array
     tally: Array
+
+
+def new_table(max_words: int, growth: float, new_text: int) -> Table:
+    tally = np.zeros(1, TALLY)
+    tally["max_words"], tally["new_text"] = max_words, new_text
+    tally["scale"], tally["growth"] = 1.0, growth
+    tally["next_selection"] = 0 if new_text == WATCH else NEVER
+    return Table(
+        slots=np.zeros(2, np.uint64),
+        words=np.zeros(1, WORD),
+        **{name: np.zeros(0, kind) for name, kind in CELL_COLUMNS.items()},
+        spellings=np.zeros(HASHED_AT_ONCE, np.uint8),
+        totals=np.zeros((0, 0)),
+        sizes=np.zeros(0),
+        class_weights=np.zeros(0),
+        tally=tally,
+    )
 
 
 @inlined

@@ -7,11 +7,8 @@ import numpy as np
 from bayes_stream.compiled import ONE, Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, indices_in
 from bayes_stream.features.fields import PAIR
-from bayes_stream.features.hashing import HASHED_AT_ONCE
 from bayes_stream.instructions import prefetch
 from bayes_stream.models.naive_bayes.table.layout import (
-    COUNTS_PER_WORD,
-    MAX_SCALE,
     SPARSE,
     Table,
     find_row,
@@ -79,21 +76,3 @@ def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
     tally.new_words, tally.new_bytes = new_words, new_bytes
     tally.new_cells = new_cells + signed(len(indices_in(groups)))
     return unseen / max(counted, 1)
-
-
-@inlined
-def is_ready(table: Table, groups: Array, label: int) -> bool:
-    """Whether the record last looked up can be learnt without help from Python."""
-    tally = table.tally[0]
-    for group in groups:
-        if group.field >= len(table.sizes):
-            return False
-    return (
-        label < len(table.class_weights)
-        and tally.words + tally.new_words <= min(len(table.words), tally.max_words)
-        and tally.cells + tally.new_cells <= len(table.counts)
-        and tally.bytes + tally.new_bytes + HASHED_AT_ONCE <= len(table.spellings)
-        and tally.counts <= COUNTS_PER_WORD * tally.max_words
-        and tally.labels < tally.next_selection
-        and tally.scale < MAX_SCALE
-    )

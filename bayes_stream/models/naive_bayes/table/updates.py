@@ -1,4 +1,4 @@
-"""Adding a record to a table, or taking it away. `lookup` has made sure of the room."""
+"""Adding a record to a table, or taking it away. The caller has made `room`."""
 
 from typing import Any
 

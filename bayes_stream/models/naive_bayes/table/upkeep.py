@@ -1,4 +1,4 @@
-"""What Python does for a table of counts between kernel calls: grow, prune, merge and store it.
+"""What Python does for a table of counts between kernel calls: prune, merge and store it.
 
 Each function changes the table in place or returns its successor.
 """
@@ -12,20 +12,16 @@ from bayes_stream.compiled import Array, copy_runs, padded
 from bayes_stream.features.bag import FEATURE
 from bayes_stream.features.fields import PAIR
 from bayes_stream.features.hashing import HASHED_AT_ONCE, SEED
-from bayes_stream.models.naive_bayes.table import bulk
+from bayes_stream.models.naive_bayes.table import bulk, room
 from bayes_stream.models.naive_bayes.table.layout import (
     CELL_COLUMNS,
     COUNTS_PER_WORD,
-    TALLY,
-    WATCH,
     WORD,
     Table,
 )
+from bayes_stream.shelves import Shelf
 
-NEVER = np.iinfo(np.int64).max
 _KEPT_ON_EVICTION = 0.75
-_CACHE_LINE = 64
-_FEW_CELLS = 1 << 21  # so many may lie outgrown before it pays to pack the rest
 _STORED_WORD = ("total", "surprise", "classes", "field", "length", "kind", "used", "pinned")
 _STORED_TALLY = ("labels", "evicted", "next_selection", "scale")
 _RUN_ROOM = np.append(0, 2 ** np.ceil(np.log2(np.arange(1, 1 << 16)))).astype(np.uint32)
@@ -41,23 +37,6 @@ class Cells(NamedTuple):
 
     def where(self, chosen: Array) -> "Cells":
         return Cells(*(column[chosen] for column in self))
-
-
-def new_table(max_words: int, growth: float, new_text: int) -> Table:
-    tally = np.zeros(1, TALLY)
-    tally["max_words"], tally["new_text"] = max_words, new_text
-    tally["scale"], tally["growth"] = 1.0, growth
-    tally["next_selection"] = 0 if new_text == WATCH else NEVER
-    return Table(
-        slots=np.zeros(2, np.uint64),
-        words=np.zeros(1, WORD),
-        **{name: np.zeros(0, kind) for name, kind in CELL_COLUMNS.items()},
-        spellings=np.zeros(HASHED_AT_ONCE, np.uint8),
-        totals=np.zeros((0, 0)),
-        sizes=np.zeros(0),
-        class_weights=np.zeros(0),
-        tally=tally,
-    )
 
 
 def words_of(table: Table) -> Array:
@@ -105,13 +84,13 @@ def all_cells(table: Table) -> Cells:
     return Cells(rows, **_blank_cells(len(rows)) | _cells_in_use(table))
 
 
-def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare: int) -> Table:
+def _with_cells(table: Table, source: Mapping[str, Array], starts: Array) -> Table:
     """Lay each word's run out afresh, which also frees the runs that words have outgrown."""
     words = words_of(table)
     starts, lengths = starts.astype(np.int64), words["classes"].astype(np.int64)
-    room = _RUN_ROOM[lengths]
-    places, taken = _starts(room), int(room.sum())
-    cells = _blank_cells((taken + spare) * 3 // 2)
+    sizes = _RUN_ROOM[lengths]
+    places, taken = _starts(sizes), int(sizes.sum())
+    cells = _blank_cells(taken * 3 // 2)
     for name, column in source.items():
         copy_runs(column, starts, lengths, cells[name], places)
     words["first_cell"] = places
@@ -119,47 +98,13 @@ def _with_cells(table: Table, source: Mapping[str, Array], starts: Array, spare:
     return table._replace(**cells)
 
 
-def _with_more_cells(table: Table, spare: int) -> Table:
-    taken, in_use = table.tally[["cells", "counts"]][0].tolist()
-    columns = _cell_columns(table)
-    if taken > 2 * in_use + _FEW_CELLS:
-        return _with_cells(table, columns, words_of(table)["first_cell"], spare)
-    longer = _blank_cells(2 * (taken + spare))
-    for name, column in columns.items():
-        longer[name][:taken] = column[:taken]
-    return table._replace(**longer)
+def packed(table: Table) -> Table:
+    return _with_cells(table, _cell_columns(table), words_of(table)["first_cell"])
 
 
-def _with_words(table: Table, words: Array, spare: int, rehash: bool = False) -> Table:
-    room = 1 << (len(words) + spare).bit_length()
-    memory = np.zeros(room * WORD.itemsize + _CACHE_LINE, np.uint8)
-    memory = memory[-memory.ctypes.data % _CACHE_LINE :]  # so that no word lies across two
-    memory[: words.nbytes] = words.view(np.uint8)
-    table.tally["words"] = len(words)
-    aligned = memory[: room * WORD.itemsize].view(WORD)
-    table = table._replace(words=aligned, slots=np.zeros(2 * room, np.uint64))
-    bulk.index_words(table, SEED, rehash)
-    return table
-
-
-def reserve(table: Table, words: int, cells: int, size: int) -> Table:
-    """Make room for so many more words, cells and bytes of spelling."""
-    words_taken, cells_taken, bytes_taken = table.tally[0].tolist()[:3]
-    if words_taken + words > len(table.words):
-        table = _with_words(table, words_of(table), words)
-    if cells_taken + cells > len(table.counts):
-        table = _with_more_cells(table, cells)
-    if (size := bytes_taken + size + HASHED_AT_ONCE) > len(table.spellings):
-        table = table._replace(spellings=padded(table.spellings, 2 * size))
-    return table
-
-
-def widen(table: Table, fields: int, classes: int) -> Table:
-    return table._replace(
-        totals=padded(table.totals, fields, classes),
-        sizes=padded(table.sizes, fields),
-        class_weights=padded(table.class_weights, classes),
-    )
+def _with_room(table: Table, words: int, cells: int, size: int) -> Table:
+    room.reserve((shelf := Shelf(table)).address, words, cells, size)
+    return shelf.arrays
 
 
 def recount(table: Table) -> None:
@@ -203,9 +148,11 @@ def evict(table: Table, new_words: int) -> tuple[Table, Array]:
 def _rebuilt(
     table: Table, words: Array, spellings: Array, cells: Mapping[str, Array], starts: Array
 ) -> Table:
-    table.tally["bytes"] = len(spellings)
-    table = table._replace(spellings=padded(spellings, len(spellings) + HASHED_AT_ONCE))
-    return _with_cells(_with_words(table, words, 0, rehash=True), cells, starts, 0)
+    table.tally[["words", "cells", "bytes"]] = (len(words), 0, len(spellings))
+    spelt = padded(spellings, len(spellings) + HASHED_AT_ONCE)
+    table = table._replace(slots=np.zeros(0, np.uint64), words=words, spellings=spelt)
+    bulk.hash_words(table, SEED)
+    return _with_cells(_with_room(table, 1, 0, 0), cells, starts)
 
 
 def select_keywords(table: Table, keywords: int) -> None:
@@ -239,7 +186,7 @@ def _insert_words(
     features = np.zeros(len(lengths), FEATURE)
     features["start"], features["length"] = _starts(lengths), lengths
     fields, kinds = (np.full(len(lengths), given, np.int64) for given in (fields, kinds))
-    table = reserve(table, len(features), 0, len(spellings))
+    table = _with_room(table, len(features), 0, len(spellings))
     text = padded(spellings, len(spellings) + HASHED_AT_ONCE)
     bulk.insert_words(table, features, text, fields, kinds, SEED)
     return table, features["row"].astype(np.int64)
@@ -257,7 +204,7 @@ def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool
 def insert_cells(table: Table, cells: Cells) -> Table:
     # However a run grows on the way, its moves take under ten times its final count of classes.
     moving = len(cells.rows) + int(table.words["classes"][np.unique(cells.rows)].sum())
-    table = reserve(table, 0, 10 * moving, 0)
+    table = _with_room(table, 0, 10 * moving, 0)
     bulk.insert_cells(table, *cells)
     recount(table)
     return table

@@ -1,0 +1,71 @@
+"""Reports on many learners at once."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from bayes_stream.formats.reports import WHOLES, Reports
+from bayes_stream.learner.learner import STANDING, Learner
+
+ModelFigures = tuple[int, int, dict[str, Any] | None]  # its evicted words, its size, and details
+_REPORTED = [WHOLES.index(name) for name in STANDING if name in WHOLES]
+_AFTER_SCORING = [WHOLES.index(name) for name in ("records", "labels", "learned", "improvements")]
+_EVICTED, _SIZE = WHOLES.index("evicted_words"), WHOLES.index("state_bytes")
+
+
+def model_figures(model: Any) -> ModelFigures:
+    details = None
+    if names := model.hypothesis_names:
+        posterior = dict(zip(names, model.posterior.values()))
+        details = {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
+        if decision := getattr(model, "decision", None):
+            details |= {"decided": str(decision[0]), "decided_after": decision[1]}
+    return model.evicted_words, model.nbytes, details
+
+
+def reports_on(
+    learners: Sequence[Learner],
+    standings: Any,
+    rejects: Sequence[Any],
+    models: Sequence[ModelFigures],
+    scheduled: bool = False,
+    brief: bool = False,
+) -> Reports:
+    """From how each stood when it had joined its last events and its model had learnt them, and
+    from its scores now. They carry the drift events that no report has yet."""
+    reports, counts = Reports.blank([learner.key for learner in learners], scheduled), []
+    for index, (learner, rejected, (_, _, details)) in enumerate(zip(learners, rejects, models)):
+        own, alarms = learner.counters, learner.alarms
+        counts.append((own["records"], own["labels"], own["learned"], alarms.improvements))
+        if (
+            details
+            or rejected
+            or learner.refused
+            or alarms.counts
+            or alarms.improvements
+            or not brief
+        ):
+            reports.details[index] = (details or {}) | {
+                "rejects": learner.rejects_with(rejected),
+                "alarms": alarms.counts.copy(),
+                "classes": [] if brief else learner.scores.classes(learner.names),
+                "drift": alarms.news(),
+            }
+    evicted, sizes, _ = zip(*models)
+    reports.wholes[_REPORTED] = np.asarray(standings).T[: len(_REPORTED)]
+    reports.wholes[_AFTER_SCORING] = np.array(counts).T
+    reports.wholes[_EVICTED] = evicted
+    reports.wholes[_SIZE] += sizes
+    learners[0].scores.fill([learner.scores for learner in learners], reports)
+    return reports
+
+
+def reports_now(learners: Sequence[Learner], brief: bool = False, standings: Any = None) -> Reports:
+    if standings is None:
+        standings = [learner.standing() for learner in learners]
+    for learner in learners:
+        learner.unreported = False
+    rejects = [learner.rejects.counts for learner in learners]
+    models = [model_figures(learner.model) for learner in learners]
+    return reports_on(learners, standings, rejects, models, brief=brief)

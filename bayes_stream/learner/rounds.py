@@ -1,0 +1,173 @@
+"""Many keys' steps at once: one kernel call to predict and learn them, and a few to score them.
+
+A round has at most one turn of each key, so each key's results are as if it were alone.
+"""
+
+from collections import deque
+from collections.abc import Iterable, Iterator
+from itertools import chain, compress
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from bayes_stream.compiled import quietly
+from bayes_stream.learner.intake.joining import Step
+from bayes_stream.learner.learner import Turn, Work
+from bayes_stream.learner.output import Output, forecast_columns, predictions_of
+from bayes_stream.learner.overlap import overlapped
+from bayes_stream.learner.quality.drift import ANSWER, MISS, Change
+from bayes_stream.learner.quality.judging import Judged, Steps
+from bayes_stream.learner.reporting import model_figures, reports_on
+from bayes_stream.models.base import Turns
+
+_STEPS = 1000  # in a round, roughly
+_ENDED: Any = object()
+
+
+@quietly
+def take_turns(work: Iterable[Work], out: Output | None = None, threaded: bool = False) -> None:
+    """Do each key's work. With no `out`, as in a replay, there are no predictions or reports."""
+    waiting = deque(work)
+    while waiting:
+        queue, waiting = waiting, deque()
+        for round in (overlapped if threaded else map)(_Round.forecast, _rounds(queue, waiting)):
+            round.finish(out)
+
+
+def _rounds(queue: deque[Work], waiting: deque[Work]) -> Iterator["_Round"]:
+    """A key goes on while its model is in the processor's cache."""
+    while queue:
+        turns, going_on, size = [], [], 0
+        while queue and size < _STEPS:
+            if (turn := next(work := queue.popleft(), _ENDED)) is None:
+                waiting.append(work)
+            elif turn is not _ENDED:
+                turns.append(turn)
+                going_on.append(work)
+                size += len(turn.steps)
+        queue.extendleft(reversed(going_on))
+        if turns:
+            yield _Round(turns)
+
+
+class _Round:
+    def __init__(self, turns: list[Turn]) -> None:
+        self._turns, self._learners = turns, [turn.learner for turn in turns]
+        self._model = self._learners[0].model
+        steps: list[Step] = []
+        ys: list[Any] = []
+        ends = []
+        for turn in turns:
+            steps += turn.steps
+            ends.append(len(steps))
+            if classes := turn.learner.classes:
+                values: Any = classes.values
+                ys += [values[step.label] if step.weight else None for step in turn.steps]
+            else:
+                ys += [step.label if step.weight else None for step in turn.steps]
+        self._steps, models = Steps.of(steps, ends), [learner.model for learner in self._learners]
+        self._xs = [event.x for event in self._steps.events]
+        asked = Turns(models, ends, self._xs, ys, self._steps.weights.tolist())
+        self._forecast, self._refused = self._model.accept_together(asked)
+        if self._refused:
+            for row in self._refused:
+                steps[row] = Step(steps[row].event, predicted=False)
+            self._steps = Steps.of(steps, ends)
+        self._listed = steps
+        if self._model.classifies:
+            self._steps.classes[:] = [len(model.classes_) for model in models]
+
+    def forecast(self) -> "_Round":
+        self._forecasts = self._forecast()
+        self._due = [turn for turn in self._turns if turn.standing]
+        self._of_models = [model_figures(turn.learner.model) for turn in self._due]
+        return self
+
+    def finish(self, out: Output | None) -> None:
+        steps, learners = self._steps, self._learners
+        for row, reason in self._refused.items():
+            turn = self._turns[steps.ends.searchsorted(row, "right")]
+            turn.learner.refuse(steps.events[row], turn.source, reason)
+        judged = learners[0].scores.judge(
+            [each.scores for each in learners], steps, self._forecasts
+        )
+        # Before each step, and after the last: the predictions, the labels, and those learnt.
+        sums = np.zeros((3, len(steps.events) + 1), np.int64)
+        np.cumsum(
+            [steps.predicted, steps.scored, np.sign(steps.weights)],
+            1,
+            out=sums[:, 1:],
+            dtype=np.int64,
+        )
+        before = self._watch_and_count(judged, sums)
+        if out is None:
+            return
+        out.totals.update(judged.totals)
+        if sums[0, -1]:
+            self._write(out, sums, before)
+        if due := self._due:
+            figures = [turn.standing for turn in due], [turn.rejects for turn in due]
+            reporting = [turn.learner for turn in due]
+            out.reports.append(reports_on(reporting, *figures, self._of_models, scheduled=True))
+
+    def _watch_and_count(self, judged: Judged, sums: Any) -> list[tuple[int, int]]:
+        """Returns how many records each key had predicted before, and labels it had learnt."""
+        steps, classifies, before = self._steps, self._model.classifies, []
+        records = list(compress(self._xs, steps.predicted.tolist())) if classifies else []
+        misses, answers = judged.misses.astype(MISS).tobytes(), judged.answers.tobytes()
+        places = judged.judged.searchsorted(steps.ends), judged.answered.searchsorted(steps.ends)
+        ends = zip(
+            steps.ends.tolist(), *(each.tolist() for each in (*places, *sums[:, steps.ends]))
+        )
+        miss, answer = MISS.itemsize, ANSWER.itemsize
+        last = (0,) * 6
+        for learner, now in zip(self._learners, ends):
+            alarms, counters = learner.alarms, learner.counters
+            errors = alarms.errors.watch(misses[miss * last[1] : miss * now[1]])
+            shifts = alarms.shifts.watch(answers[answer * last[2] : answer * now[2]])
+            if errors or shifts:
+                found = [(judged.judged[last[1] + change.at], change) for change in errors]
+                found += [(judged.answered[last[2] + change.at], change) for change in shifts]
+                changes = self._placed(found, sums[0] - last[3])
+                alarms.note(changes, records[last[3] : now[3]], counters["records"])
+            else:
+                alarms.words.add(records[last[3] : now[3]])
+            if not classifies:
+                alarms.note_points(self._listed[last[0] : now[0]])
+            before.append((counters["records"] - last[3], counters["learned"] - last[5]))
+            counters["records"] += now[3] - last[3]
+            counters["labels"] += now[4] - last[4]
+            counters["learned"] += now[5] - last[5]
+            last = now
+        return before
+
+    def _placed(
+        self, found: list[tuple[int, Change]], records_before: Any
+    ) -> list[tuple[int, int | None, Change]]:
+        return [
+            (int(records_before[row + 1]), self._steps.events[row].time, change)
+            for row, change in sorted(found, key=itemgetter(0))
+        ]
+
+    def _write(self, out: Output, sums: Any, before: list[tuple[int, int]]) -> None:
+        steps, learners = self._steps, self._learners
+        (rows,) = steps.predicted.nonzero()
+        whose, records = (
+            steps.ends.searchsorted(rows, "right"),
+            list(compress(steps.events, flags := steps.predicted.tolist())),
+        )
+        lists = [learner.names for learner in learners]
+        names, firsts = list(chain.from_iterable(lists)), np.cumsum([0, *map(len, lists)])[whose]
+        columns = forecast_columns(
+            self._model, names, firsts[:, None], self._forecasts, rows, out.top
+        )
+        if self._model.classifies:
+            given = zip(records, firsts.tolist(), compress(steps.labels, flags))
+            columns["label"] = [None if e.label is None else names[at + n] for e, at, n in given]
+        else:
+            columns["label"] = np.array([event.label for event in records], float)
+        predicted, learned = np.array(before)[whose].T
+        columns["sequence"], columns["learned"] = predicted + sums[0, rows], learned + sums[2, rows]
+        keys = list(map([learner.key for learner in learners].__getitem__, whose.tolist()))
+        out.predictions.append(predictions_of(keys, records, columns, out.kept))

@@ -1,0 +1,196 @@
+"""One block's work on a shard. Its keys are loaded, learnt and stored a group at a time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import msgspec
+import numpy as np
+
+from bayes_stream.formats.checkpoints.logfile import Entry
+from bayes_stream.formats.reports import Reports
+from bayes_stream.learner.events import (
+    FOREVER,
+    AnyEvent,
+    Batch,
+    Drop,
+    Event,
+    decode_batches,
+    joined,
+    micros,
+)
+from bayes_stream.learner.learner import STANDING, Work
+from bayes_stream.learner.output import Output
+from bayes_stream.learner.reporting import reports_now
+from bayes_stream.learner.rounds import take_turns
+from bayes_stream.learner.shards.cache import CACHE
+from bayes_stream.learner.shards.lives import SNAPSHOT_AT, Life, Pages
+from bayes_stream.learner.shards.logs import Logs
+from bayes_stream.learner.shards.recipe import Recipe
+
+_MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
+_GROUP_KEYS, _GROUP_BYTES = 2000, 96 << 20
+_LIVE_TO_EVENTS = 30  # at most, roughly, in size
+_WORTH_A_THREAD = 300_000  # bytes of events
+_WORTH_CACHING = 1000  # bytes of events; fewer are as quickly replayed as fetched from cold memory
+# A key's records go to pages once they take its part of this share of the cache, or so many bytes.
+_WARM_SHARE, _LEAST_WARM = 1 / 4, 64 << 10
+_TALLIED: tuple[str, ...] = ("records", "labels", "delayed_labels", "early_labels", "duplicates")
+_TALLIED += ("corrections", "edits", "reused_ids", "held_events", "rejected", "alarms")
+_TALLIED += ("pending_records", "pending_labels")
+_TALLIED_AT = [STANDING.index(name) for name in _TALLIED]
+
+
+class Visit:
+    """`entries` are those that it has added to the logs."""
+
+    def __init__(self, logs: Logs, recipe: Recipe, out: Output) -> None:
+        self._logs, self._recipe, self._out = logs, recipe, out
+        self._idle = micros(recipe.policy.expire_after)
+        self.entries: list[Entry] = []
+
+    def groups(self, keys: Sequence[str], work: Mapping[str, bytes]) -> Iterator[list[Life]]:
+        """The keys' learners, for the caller alone. An unknown key gets a new one.
+
+        Those in the cache come first, or the others would push them out before their turn.
+        """
+        stamps = self._logs.last_stamps(keys)
+        keys = sorted(keys, key=lambda key: stamps.get(key) not in CACHE)
+        for first in range(0, len(keys), _GROUP_KEYS):
+            some, size = keys[first : first + _GROUP_KEYS], 0
+            self._logs.expect([key for key in some if key in stamps and stamps[key] not in CACHE])
+            group: list[Life] = []
+            for key in some:
+                if not (life := key in stamps and CACHE.take(stamps[key])):
+                    life = self._from_log(key, self._logs.of(key) if key in stamps else [])
+                    size += _LIVE_TO_EVENTS * (life.start + life.to_replay)
+                if life.learner.joiner.is_paged:
+                    life.learner.joiner.page_with(self._pages(life))
+                group.append(life)
+                if (size := size + _LIVE_TO_EVENTS * len(work.get(key, b""))) > _GROUP_BYTES:
+                    yield self._replayed(group)
+                    group, size = [], 0
+            if group:
+                yield self._replayed(group)
+
+    def _from_log(self, key: str, log: list[Entry]) -> Life:
+        return Life.from_log(key, log, self._logs, self._recipe)
+
+    def _pages(self, life: Life) -> Pages:
+        return Pages(self._logs, life.learner.key, self.entries)
+
+    def _replayed(self, group: list[Life]) -> list[Life]:
+        if behind := [life for life in group if life.batches]:
+            threaded = self._is_worth_a_thread(sum([life.to_replay for life in behind]))
+            take_turns([life.replay() for life in behind], None, threaded)
+            for life in behind:
+                life.replayed()
+        return group
+
+    def _is_worth_a_thread(self, size: int) -> bool:
+        return self._recipe.model.releases_gil and size >= _WORTH_A_THREAD
+
+    def apply(self, work: Mapping[str, bytes], snapshot_at: float = SNAPSHOT_AT) -> None:
+        """Give each key its encoded batches."""
+        out, holds = self._out, self._recipe.policy.wait is not None
+        out.brief = len(work) > _MOST_DETAILED
+        share = self._recipe.cache_bytes * _WARM_SHARE / max(len(work), len(CACHE), 1)
+        for group in self.groups(list(work), work):
+            self._tally([life for life in group if life.is_old], -1)
+            given = [work[life.learner.key] for life in group]
+            threaded = self._is_worth_a_thread(sum(map(len, given)))
+            take_turns(map(self._live, group, given), out, threaded)
+            self._report(group)
+            for life, encoded in zip(group, given):
+                if life.reborn and not life.learner.is_used:
+                    continue
+                pages = self._pages(life)
+                if life.learner.joiner.warm_bytes > max(share, _LEAST_WARM):
+                    life.learner.joiner.freeze(pages)
+                self._sow(life.seed)
+                self._keep(life, life.entry_for(encoded, snapshot_at, holds, pages))
+
+    def _live(self, life: Life, encoded: bytes) -> Work:
+        batches = life.batches = joined(decode_batches(encoded))
+        life.changed, life.reborn = bool(self._out.kept), False
+        for batch in batches:
+            while (cut := _end_of_life(batch.events, life.learner.clock, self._idle)) is not None:
+                yield from life.learner.take(
+                    Batch(batch.source, batch.events[:cut], batch.untyped), batches
+                )
+                dropping = type(batch.events[cut]) is Drop
+                yield from self._end(life, dropping)
+                batch.events = batch.events[cut + dropping :]
+                born = self._from_log(key := life.learner.key, self._logs.of(key))
+                life.learner, life.reborn = born.learner, True
+                self._tally([life], -1)
+            life.changed |= yield from life.learner.take(batch, batches)
+            if life.changed and (types := life.learner.intake.types):
+                self._out.types |= types
+
+    def _end(self, life: Life, dropping: bool) -> Work:
+        learner = life.learner
+        if not dropping:
+            yield from learner.close("its key had been idle too long")
+        yield None
+        learner.unreported &= not dropping
+        self._report([life])
+        self._out.reports.append(Reports.blank([learner.key], dropped=True))
+        left = b"" if dropping else b"%d" % learner.counters["records"]
+        self._add(Entry(learner.key, "dropped" if dropping else "expired", left))
+
+    def _tally(self, lives: list[Life], sign: int) -> np.ndarray:
+        standings = np.array([life.learner.standing() for life in lives], np.int64)
+        if lives:
+            self._out.totals.update(
+                dict(zip(_TALLIED, (sign * standings[:, _TALLIED_AT].sum(0)).tolist()))
+            )
+        return standings
+
+    def _report(self, group: list[Life]) -> None:
+        """Whatever has happened since their last reports."""
+        standings, learners = self._tally(group, 1), [life.learner for life in group]
+        for learner in learners:
+            if learner.rejects.rows:
+                self._out.rejected += learner.rejects.collect()
+        if due := [index for index, learner in enumerate(learners) if learner.unreported]:
+            reporting = [learners[index] for index in due]
+            self._out.reports.append(reports_now(reporting, self._out.brief, standings[due]))
+
+    def _sow(self, seed: Entry | None) -> None:
+        """A later job may have another model, so a replay needs this one to be stored."""
+        if seed and seed.stamp not in self._logs.seeds:
+            self._add(msgspec.structs.replace(seed, kind="base"))
+
+    def _add(self, entry: Entry) -> None:
+        self.entries.append(self._logs.add(entry))
+
+    def _keep(self, life: Life, entry: Entry) -> None:
+        self._add(entry)
+        if life.learner.joiner.is_paged:
+            life.learner.joiner.page_with(None)  # or the cache would hold on to these logs
+        if life.start or life.to_replay > _WORTH_CACHING:
+            CACHE.put(entry.stamp, life, life.learner.nbytes, self._recipe.cache_bytes)
+
+    def expire(self, keys: Sequence[str]) -> None:
+        for group in self.groups(keys, {}):
+            self._tally(group, -1)
+            take_turns([self._end(life, dropping=False) for life in group], self._out)
+
+    def snapshot(self, keys: Sequence[str]) -> None:
+        """Of those that have any events to replay."""
+        for life in (life for group in self.groups(keys, {}) for life in group if life.to_replay):
+            self._keep(life, life.snapshot(self._pages(life)))
+
+
+def _end_of_life(events: list[AnyEvent], clock: int | None, idle: int) -> int | None:
+    """Where the key is dropped, or turns out to have been idle too long."""
+    if idle == FOREVER:
+        kinds = list(map(type, events))
+        return kinds.index(Drop) if Drop in kinds else None
+    for index, event in enumerate(events):
+        if type(event) is Drop:
+            return index
+        if type(event) is Event and event.time is not None:
+            if clock is not None and event.time - clock > idle:
+                return index
+            clock = event.time if clock is None else max(clock, event.time)
+    return None
