@@ -110,9 +110,9 @@ class _Cache(caching.FunctionCache):
             super().save_overload(signature, code)
 
 
-def kernel(function: _Function) -> _Function:
+def kernel(function: _Function, **options: bool) -> _Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    dispatcher = numba.njit(fastmath=False, **_OPTIONS)(function)
+    dispatcher = numba.njit(fastmath=False, **_OPTIONS | options)(function)
     dispatcher._cache = _Cache(function)
     return cast(_Function, dispatcher)
 
@@ -140,9 +140,13 @@ def inlined(function: _Function, fastmath: Any = False) -> _Function:
 
 
 def called(function: _Function) -> _Function:
-    """As `inlined`, but compiled once, and not pasted into each caller."""
-    compile_ = numba.njit(no_cpython_wrapper=True, **_OPTIONS | {"forceinline": False})
-    return cast(_Function, compile_(function))
+    """As `kernel`, but not pasted into the kernels that call it, which then compile sooner."""
+    return kernel(function, forceinline=False)
+
+
+def brief(function: _Function) -> _Function:
+    """As `kernel`, for one that takes less time than to hand the GIL to another thread would."""
+    return kernel(function, nogil=False)
 
 
 def fused(function: _Function) -> _Function:

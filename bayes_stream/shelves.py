@@ -14,7 +14,7 @@ from typing import Any, Generic, Self, TypeVar
 
 import numpy as np
 
-from bayes_stream.compiled import Array, called, inlined, kernel, signed
+from bayes_stream.compiled import Array, brief, called, inlined, signed
 from bayes_stream.instructions import arrays_at, calloc, free, madvise, memcpy, rows_at
 
 _Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
@@ -80,14 +80,14 @@ def grow(shelf: int, array: Array, shape: tuple[int, ...]) -> None:
     _grow(shelf, signed(array.ctypes.data), signed(axes[-3]), signed(axes[-2]), signed(axes[-1]))
 
 
-@kernel
+@brief
 def _new(count: int) -> int:
     shelf = _zeroed(8 * _ROW * (count + 1))
     _row(shelf, 0)[_COUNT] = count
     return shelf
 
 
-@kernel
+@brief
 def _copy(shelf: int) -> int:
     count = _row(shelf, 0)[_COUNT]
     twin = _new(count)
@@ -100,7 +100,7 @@ def _copy(shelf: int) -> int:
     return twin
 
 
-@kernel
+@brief
 def _total_size(shelf: int) -> int:
     total = 0
     for index in range(1, _row(shelf, 0)[_COUNT] + 1):
@@ -108,14 +108,14 @@ def _total_size(shelf: int) -> int:
     return total
 
 
-@kernel
+@brief
 def _free_shelf(shelf: int) -> None:
     for index in range(1, _row(shelf, 0)[_COUNT] + 1):
         free(_row(shelf, index)[_OWNED])
     free(shelf)
 
 
-@kernel
+@brief
 def _free(memory: int) -> None:
     free(memory)
 

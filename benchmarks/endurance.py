@@ -7,9 +7,7 @@ import subprocess
 import sys
 import threading
 import time
-from functools import partial
 from pathlib import Path
-from urllib.request import urlopen
 
 import numpy as np
 
@@ -17,7 +15,6 @@ import bayes_stream as bs
 from bayes_stream.formats.checkpoints import manifest
 from bayes_stream.learner.serving import Served
 from benchmarks.data import with_keys, with_late_labels
-from benchmarks.speed import seconds
 from tests import jobs
 from tests.learners import report_on
 
@@ -28,7 +25,7 @@ print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
 """
 
 
-def _measured(*command):
+def measured(*command):
     """A process's seconds and peak megabytes. A fresh one measures it, since a child starts out
     as large as its parent."""
     started = time.perf_counter()
@@ -36,8 +33,8 @@ def _measured(*command):
     return time.perf_counter() - started, int(kilobytes) / 1024
 
 
-def _run(source, out, *flags):
-    return _measured(*jobs.COMMAND, "run", source, "--out", out, *flags)
+def run(source, out, *flags):
+    return measured(*jobs.COMMAND, "run", source, "--out", out, *flags)
 
 
 def _records(out):
@@ -54,7 +51,7 @@ def exactness(data, scratch):
     for name in data.large:
         for keys, size in (1, 200_000), (1000, 7001):
             events, out = with_keys(data.events(name), keys), scratch / f"{name}-{keys}"
-            _run(jobs.write(scratch / "in.jsonl", events), out, "--slice", size)
+            run(jobs.write(scratch / "in.jsonl", events), out, "--slice", size)
             said, rows = jobs.plain_loop(bs.AutoNB(), events), jobs.predictions(out)
             top = {
                 id: dict(sorted(p.items(), key=lambda item: -item[1])[:10])
@@ -71,7 +68,7 @@ def exactness(data, scratch):
             text, guess = said[event["id"]]
             right += [guess == event["label"]] if guess else []
             model.learn_one(text, event["label"])
-    _run(jobs.write(scratch / "in.jsonl", stream), scratch / "late", "--model", "multinomial")
+    run(jobs.write(scratch / "in.jsonl", stream), scratch / "late", "--model", "multinomial")
     accuracy = report_on(Served(scratch / "late").learner(""))["accuracy"]
     yield (
         data.large[0],
@@ -84,14 +81,14 @@ def kills(data, scratch):
     """SIGKILL at 50 random moments of work, against an unbroken run."""
     stream = with_late_labels(with_keys(data.events(data.large[0]), 4), 1000)
     source, out, rng = jobs.write(scratch / "in.jsonl", stream), scratch / "out", random.Random(0)
-    _run(source, scratch / "whole")
+    run(source, scratch / "whole")
     for _ in range(50):
         with jobs.running(*jobs.COMMAND, "run", source, "--out", out, "--slice", 150) as job:
             before = _records(out)
             jobs.eventually(lambda before=before: _records(out) > before)
             time.sleep(rng.uniform(0, 0.25))
             assert job.poll() is None
-    _run(source, out)
+    run(source, out)
     states = [
         [Served(folder).learner(f"k{n}").to_bytes() for n in range(4)]
         for folder in (out, scratch / "whole")
@@ -107,7 +104,7 @@ def latency(data, scratch):
     the whole set has been learnt; and the share of a core that the job takes when idle."""
     for keys in 1, 1000:
         events, out = with_keys(data.events(data.large[0]), keys), scratch / f"out-{keys}"
-        _run(source := jobs.write(scratch / "in.jsonl", events), out)
+        run(source := jobs.write(scratch / "in.jsonl", events), out)
         lines = [json.dumps(events[n % len(events)] | {"id": n}) + "\n" for n in range(43_000)]
         with jobs.running(*jobs.COMMAND, "run", source, "--out", out, "--follow") as job:
             jobs.append(source, "".join(lines[:3000]))
@@ -157,34 +154,9 @@ def scale(data, scratch):
                 file.write(
                     jobs.lines_of(event | {"id": f"{copy}-{event['id']}"} for event in events)
                 )
-        figures.append(_run(scratch / "in.jsonl", scratch / f"out-{copies}"))
+        figures.append(run(scratch / "in.jsonl", scratch / f"out-{copies}"))
         yield f"{copies * len(events):,} records", "{:.1f} s, {:,.0f} MB".format(*figures[-1])
     yield "ratio", "{:.1f}x the time, {:.2f}x the memory".format(*np.divide(figures[1], figures[0]))
-
-
-def many_keys(data, scratch):
-    """100,000 small keys: the job, a later commit that touches ten of them, and a scrape."""
-    events, out = with_keys(data.events(data.large[-1])[:200_000], 100_000), scratch / "out"
-    yield "run", "{:.0f} s, {:,.0f} MB".format(*_run(jobs.write(scratch / "in.jsonl", events), out))
-    size = manifest.read(str(out / "checkpoint")).log_size
-    port, more = jobs.free_port(), [event | {"id": n} for n, event in enumerate(events[:20])]
-    with jobs.running(*jobs.COMMAND, "run", scratch / "in.jsonl", "--out", out, "--follow"):
-        for done in 10, 20:
-            jobs.append(scratch / "in.jsonl", jobs.lines_of(more[done - 10 : done]))
-            spent = seconds(partial(_await, out, len(events) + done))
-    grown = (manifest.read(str(out / "checkpoint")).log_size - size) / 2
-    yield "ten more records", f"{spent:.2f} s, {grown:,.0f} bytes added to {size:,}"
-
-    def scrape():
-        try:
-            with urlopen(f"http://127.0.0.1:{port}/metrics") as reply:
-                return [line for line in reply.read().splitlines() if not line.startswith(b"#")]
-        except OSError:
-            return None
-
-    with jobs.running(*jobs.COMMAND, "exporter", out, "--port", port):
-        series = jobs.eventually(scrape)
-        yield "scrape", f"{seconds(scrape):.3f} s, {len(series):,} series"
 
 
 _WIDE = """
@@ -201,4 +173,4 @@ assert not model.evicted_words
 def wide_model(data, scratch):
     """Peak memory of a process with 1,000 classes, a million words and ten million counts."""
     for kind in "MultinomialNB", "BernoulliNB", "AutoNB":
-        yield kind, "{:.0f} s, {:,.0f} MB".format(*_measured(sys.executable, "-c", _WIDE, kind))
+        yield kind, "{:.0f} s, {:,.0f} MB".format(*measured(sys.executable, "-c", _WIDE, kind))

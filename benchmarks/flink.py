@@ -17,7 +17,8 @@ def _counter(out):
     feed, counts = Feed(f"{out}/reports"), {}
 
     def count():
-        counts.update((report["key"], report["records"]) for report in feed.news())
+        for skimmed, rows, keys in feed.news():
+            counts.update(zip(keys.tolist(), skimmed["records"][rows].tolist()))
         return sum(counts.values())
 
     return count

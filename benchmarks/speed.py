@@ -155,13 +155,13 @@ def _elements(_):
     return _given.events
 
 
-def _pipeline(events, scratch, river=False, **options):
+def pipeline(events, scratch, river=False, **options):
     def run():
         _given.events = events
         CACHE.clear()
         shutil.rmtree(scratch / "out", ignore_errors=True)
-        with beam.Pipeline("FnApiRunner", PipelineOptions([])) as pipeline:
-            source = pipeline | beam.Impulse() | beam.FlatMap(_elements).with_output_types(dict)
+        with beam.Pipeline("FnApiRunner", PipelineOptions([])) as root:
+            source = root | beam.Impulse() | beam.FlatMap(_elements).with_output_types(dict)
             if river:
                 _ = pickled.predictions(source) | beam.io.WriteToAvro(
                     f"{scratch}/out/river", pickled.SCHEMA
@@ -177,16 +177,15 @@ def transform(data, scratch):
     """PredictAndLearn(AutoNB()) and WritePredictions, against a pickled river model in a DoFn."""
     for name in data.large:
         events = data.events(name)
-        peer = _pipeline(events[:3000], scratch, river=True)
-        yield _race(name, _pipeline(events, scratch), len(events), peer, 3000)
+        peer = pipeline(events[:3000], scratch, river=True)
+        yield _race(name, pipeline(events, scratch), len(events), peer, 3000)
     events = events[:20_000]
     for what, stream, few in (
         ("labels 1,000 records late", with_late_labels(events, 1000), 8000),
-        ("10,000 keys", with_keys(events, 10_000), 20_000),
         ("100 records", events[:100], 100),
     ):
-        peer = _pipeline(stream[:few], scratch, river=True)
-        yield _race(f"{name}, {what}", _pipeline(stream, scratch), len(stream), peer, few)
+        peer = pipeline(stream[:few], scratch, river=True)
+        yield _race(f"{name}, {what}", pipeline(stream, scratch), len(stream), peer, few)
 
 
 def cache_misses(data, scratch):
@@ -270,7 +269,7 @@ def command_line(data, scratch):
             f"{name}: run, river",
             ours,
             len(events),
-            _pipeline(events[:3000], scratch, river=True),
+            pipeline(events[:3000], scratch, river=True),
             3000,
         )
     trained = _trained_river(events[:5000])

@@ -38,16 +38,19 @@ class Cell:
 
 
 class RunnerState:
-    def __init__(self, model, policy=None, **fields):
-        self.stamp, self.log, self.spare, self.timer = Cell(), Cell([]), Cell([]), Cell()
+    """Its attributes are the first shard's."""
+
+    def __init__(self, model, policy=None, shards=1, **fields):
+        self._cells = [(Cell(), Cell([]), Cell([]), Cell()) for _ in range(shards)]
+        self.stamp, self.log, self.spare, self.timer = self._cells[0]
         self._layout = Layout(**fields)
         self.deploy(model, policy)
 
     def deploy(self, model, policy=None):
         recipe = Recipe(model, policy or Policy())
         self._pack, self._learn = (
-            Pack(self._layout, recipe, 1),
-            Learn(recipe, 1, Output(), Durability()),
+            Pack(self._layout, recipe, len(self._cells)),
+            Learn(recipe, len(self._cells), Output(), Durability()),
         )
         return self
 
@@ -60,13 +63,13 @@ class RunnerState:
         COPYING.clear()
         return self
 
-    def learn(self, block):
+    def learn(self, block, shard=0):
         self._learn.start_bundle()
-        outputs = self._learn.process((0, block), self.stamp, self.log, self.spare, self.timer)
+        outputs = self._learn.process((shard, block), *self._cells[shard])
         return [row for out in outputs if type(out) is Predictions for row in out.rows()]
 
     def feed(self, records):
         self._pack.start_bundle()
         blocks = [b for record in records for b in self._pack.process(record, _TIMELESS) or ()]
         blocks += self._pack.finish_bundle()
-        return [row for block in blocks for row in self.learn(block.value[1])]
+        return [row for block in blocks for row in self.learn(*block.value[::-1])]

@@ -14,7 +14,7 @@ from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.transforms.window import GlobalWindow
 from apache_beam.utils.timestamp import Timestamp
 
-from bayes_stream.formats import avro, feed, storage
+from bayes_stream.formats import avro, latest, storage
 
 LARGE_FILE = 16 << 20
 WINDOW_END = GlobalWindow().max_timestamp().micros // 1000 * 1000  # timers keep milliseconds
@@ -54,7 +54,7 @@ class _Files:
                 path = storage.join(self._folder, avro.new_name())
                 storage.write(path, header, *map(itemgetter(2), alike))
         if size and self._of_reports and (began := time.monotonic()) >= self._next_summary:
-            feed.summarise(self._folder)
+            latest.summarise(self._folder)
             self._next_summary = began + 20 * (time.monotonic() - began)
 
 

@@ -231,8 +231,6 @@ def _run_here(
 ) -> None:
     from rich import progress as bars
 
-    from bayes_stream.job import results
-
     columns = bars.SpinnerColumn(), bars.BarColumn(), "{task.description}", bars.TimeElapsedColumn()
     bar = bars.Progress(
         *columns,
@@ -258,7 +256,9 @@ def _run_here(
         what = "every record" if done.totals["rejected"] >= done.read else "every labelled record"
         raise ValueError(f"{what} was rejected; for example {cause.place}: {cause.reason}")
     if done.read and done.has_hypotheses and done.keys <= terminal.MOST_KEYS:
-        for report in results.status(out, keywords=0):
+        from bayes_stream.monitoring.reports import Busiest
+
+        for report in Busiest(out).first():
             terminal.details(report)
 
 
@@ -306,13 +306,15 @@ def show(
 ) -> None:
     """Each key's records, accuracy and drift, and its keywords or posterior."""
     from bayes_stream.job import results
+    from bayes_stream.monitoring.reports import Busiest
 
+    busiest = Busiest(folder, key)
     if json:
-        terminal.json_lines(results.status(folder, key))
+        terminal.json_lines(results.status(folder, busiest.first()))
         return
-    reports = results.status(folder, key, terminal.MOST_KEYS)
-    terminal.overview(reports)
-    for report in reports[: terminal.MOST_KEYS]:
+    reports = list(results.status(folder, busiest.first(terminal.MOST_KEYS)))
+    terminal.overview(reports, len(busiest), busiest.baselines)
+    for report in reports:
         terminal.details(report)
 
 

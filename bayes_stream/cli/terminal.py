@@ -52,8 +52,8 @@ def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: rang
     out.print(table)
 
 
-def overview(reports: Sequence[Mapping[str, Any]]) -> None:
-    """A line for each of the busiest keys."""
+def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequence[float]) -> None:
+    """A line for each of the busiest of so many keys."""
     columns = {"records": ("records", ",")}
     if all(report["mean_absolute_error"] is None for report in reports):
         columns |= {"accuracy": ("accuracy", ".1%"), "recent": ("recent_accuracy", ".1%")}
@@ -69,15 +69,13 @@ def overview(reports: Sequence[Mapping[str, Any]]) -> None:
             *(_figure(r[f], form) for f, form in columns.values()),
             sum(r["alarms"].values()),
         ]
-        for r in reports[:MOST_KEYS]
+        for r in reports
     )
     _table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
-    scored = [r for r in reports if r["repeat_accuracy"] is not None]
-    right = (sum(r["scored"] * r[f"{b}_accuracy"] for r in scored) for b in ("majority", "repeat"))
-    for line in sorted_warning(sum(r["scored"] for r in scored), *right):
+    for line in sorted_warning(*baselines):
         say(line)
-    if len(reports) > MOST_KEYS:
-        say(f"and {len(reports) - MOST_KEYS:,} more keys; see --for and --json")
+    if keys > len(reports):
+        say(f"and {keys - len(reports):,} more keys; see --for and --json")
 
 
 def details(report: Mapping[str, Any]) -> None:

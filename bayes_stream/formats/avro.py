@@ -79,6 +79,15 @@ def blocks(rows: memoryview, places: list[int], deflated: bool = False) -> list[
     return parts
 
 
+def next_block(file: IO[bytes]) -> tuple[int, bytes]:
+    """Its count of rows, and their bytes as stored."""
+    count, size = (fastavro.schemaless_reader(file, "long") for _ in range(2))
+    rows = file.read(size)  # type: ignore[arg-type]
+    if file.read(len(_SYNC)) != _SYNC:
+        raise EOFError("a block is cut short")
+    return count, rows  # type: ignore[return-value]
+
+
 def header_of(data: bytes) -> bytes:
     return data[: data.index(_SYNC) + len(_SYNC)]
 

@@ -5,19 +5,53 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from datetime import datetime
-from typing import Any
+from typing import NamedTuple
 
-from bayes_stream.formats import avro, schemas, storage
+import numpy as np
 
-Report = dict[str, Any]
+from bayes_stream.compiled import Array, kernel
+from bayes_stream.formats import avro, storage
+from bayes_stream.formats.skimming import COLUMNS, Skimmed, skim
+
 _WITNESS = 48  # bytes: a block's end and the marker after it
-_SUMMARY, _COVERS = "summary", "bayes_stream.covers"
+SUMMARY, COVERS = "summary", "bayes_stream.covers"
 _PERIOD = 1000  # seconds; a file appears within this long of the time in its name
+_EVENTS, _REJECTS, _WRITTEN, _DROPPED = map(
+    COLUMNS.get, ("events", "rejects", "written_at", "dropped")
+)
 
 
 class RewrittenError(Exception):
     """Reports that were read have since been removed, as when a key is dropped."""
+
+
+class News(NamedTuple):
+    skimmed: Skimmed
+    rows: Array
+    keys: Array  # their numbers in the feed
+
+
+def lengthen(array: Array, rows: int) -> None:
+    """In place, with zeros."""
+    if rows > len(array):
+        array.resize((rows + rows // 8, *array.shape[1:]), refcheck=False)
+
+
+@kernel
+def _mark_news(reached: Array, keys: Array, numbers: Array, is_news: Array) -> None:
+    """`reached` has each key's events, rejects and time of writing, and when it was dropped."""
+    for row, key in enumerate(keys):
+        own, written = reached[key], numbers[row, _WRITTEN]
+        progress = numbers[row, _EVENTS], numbers[row, _REJECTS], written
+        if written <= own[3]:
+            continue
+        if not numbers[row, _DROPPED]:
+            is_news[row] = progress >= (own[0], own[1], own[2])
+            if is_news[row]:
+                own[0], own[1], own[2] = progress
+        elif own[2] <= written:  # or the key has already come back
+            is_news[row] = own[2] > 0
+            own[0], own[1], own[2], own[3] = 0.0, 0.0, 0.0, written
 
 
 class Feed:
@@ -32,13 +66,18 @@ class Feed:
         self._wants_summary = self._is_remote and not from_the_first
         self._since = 0  # the earliest period that may have files yet to be read
         self._read: dict[str, tuple[int, bytes]] = {}
-        self._reached: dict[str, tuple[int, int, datetime]] = {}
-        self._dropped: dict[str, datetime] = {}
+        self.keys: dict[bytes, int] = {}  # numbered as they first report
+        self._reached = np.zeros((0, 4))
 
-    def news(self) -> Iterator[Report]:
-        return (report for report in self.everything() if self._is_news(report))
+    def news(self) -> Iterator[News]:
+        for skimmed in self.everything():
+            known = self.keys
+            keys = np.array([known.setdefault(key, len(known)) for key in skimmed.keys], np.int64)
+            lengthen(self._reached, len(known))
+            _mark_news(self._reached, keys, skimmed.numbers, is_news := np.zeros(len(keys), bool))
+            yield News(skimmed, np.flatnonzero(is_news), keys[is_news])
 
-    def everything(self) -> Iterator[Report]:
+    def everything(self) -> Iterator[Skimmed]:
         """Every report since the last call."""
         yield from self._summary()
         now = int(time.time()) // _PERIOD
@@ -58,8 +97,7 @@ class Feed:
                 continue
             if data[done - len(witness) : done] != witness:  # files only ever grow by blocks
                 raise RewrittenError(path)
-            new = avro.header_of(data) + data[done:] if done else data
-            yield from avro.open_rows(io.BytesIO(new), path)
+            yield from skim(data, done, path)
             self._read[path] = len(data), data[-_WITNESS:]
         if self._is_remote:
             self._since, oldest = now - 1, storage.join(self._folder, f"part-{now - 1}")
@@ -69,48 +107,14 @@ class Feed:
     def covered(self) -> tuple[int, dict[str, int]]:
         return self._since, {os.path.basename(path): read[0] for path, read in self._read.items()}
 
-    def _summary(self) -> Iterator[Report]:
-        if self._wants_summary and (data := storage.read(storage.join(self._folder, _SUMMARY))):
-            yield from (reader := avro.open_rows(io.BytesIO(data), _SUMMARY))
-            self._since, sizes = json.loads(reader.metadata[_COVERS])
+    def _summary(self) -> Iterator[Skimmed]:
+        if self._wants_summary and (data := storage.read(storage.join(self._folder, SUMMARY))):
+            yield from skim(data, 0, SUMMARY)
+            self._since, sizes = json.loads(
+                avro.open_rows(io.BytesIO(data), SUMMARY).metadata[COVERS]
+            )
             self._read = {storage.join(self._folder, n): (size, b"") for n, size in sizes.items()}
         self._wants_summary = False
-
-    def _is_news(self, report: Report) -> bool:
-        key, written = report["key"], report["written_at"]
-        reached = self._reached.get(key)
-        if key in self._dropped and written <= self._dropped[key]:
-            return False
-        if report["dropped"]:
-            if reached and reached[-1] > written:  # the key has already come back
-                return False
-            self._dropped[key] = written
-            return self._reached.pop(key, None) is not None
-        progress = report["events"], sum(report["rejects"].values()), written
-        if reached and progress < reached:
-            return False
-        self._reached[key] = progress
-        return True
-
-
-def latest(feed: Feed) -> dict[str, Report]:
-    """Each key's last report, with the last classes that it reported."""
-    found: dict[str, Report] = {}
-    for report in feed.news():
-        earlier = found.get(report["key"], report)
-        found[report["key"]] = report | {"classes": report["classes"] or earlier["classes"]}
-        if report["dropped"]:
-            del found[report["key"]]
-    return found
-
-
-def summarise(folder: str) -> None:
-    """So that a reader need not start from the first file."""
-    reports = latest(feed := Feed(folder))
-    container = avro.Container(schemas.REPORT, "deflate", **{_COVERS: json.dumps(feed.covered)})
-    storage.write(
-        storage.join(folder, _SUMMARY), container.header, container.encode(reports.values())
-    )
 
 
 def _prefixes(first: int, last: int) -> Iterator[int]:

@@ -2,13 +2,13 @@
 
 import io
 from collections.abc import Iterator
+from itertools import chain, islice
 from typing import Any
 
 from bayes_stream.formats import avro, storage
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import InputError
 from bayes_stream.formats.state import StateError
-from bayes_stream.monitoring import reports
 
 _KEYS_WITH_KEYWORDS = 100
 
@@ -46,13 +46,12 @@ def _rows_in(path: str, faults: list[InputError]) -> Iterator[dict[str, Any]]:
 
 
 def status(
-    folder: str, key: str | None = None, keywords: int = _KEYS_WITH_KEYWORDS
-) -> list[dict[str, Any]]:
-    """Each key's last report, busiest first; the first few with their classes' keywords."""
-    found = reports.busiest(folder, key)
-    if wanted := found[:keywords]:
+    folder: str, reports: Iterator[dict[str, Any]], keywords: int = _KEYS_WITH_KEYWORDS
+) -> Iterator[dict[str, Any]]:
+    """Some keys' last reports, the first few with their classes' keywords."""
+    if wanted := list(islice(reports, keywords)):
         _add_from_models(folder, wanted)
-    return found
+    return chain(wanted, reports)
 
 
 def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:

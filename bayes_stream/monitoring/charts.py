@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayes_stream.compiled import Array
-from bayes_stream.formats.feed import Report
+from bayes_stream.formats.skimming import Report
 from bayes_stream.learner.learner import Learner
 
 _STYLE: Any = {

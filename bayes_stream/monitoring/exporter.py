@@ -9,9 +9,11 @@ import numpy as np
 from prometheus_client import CollectorRegistry, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 
+from bayes_stream.compiled import Array, kernel
 from bayes_stream.formats import storage
-from bayes_stream.formats.feed import Feed, Report, RewrittenError
+from bayes_stream.formats.feed import Feed, News, RewrittenError, lengthen
 from bayes_stream.formats.schemas import REJECT_CODES, SIGNALS
+from bayes_stream.formats.skimming import Report
 from bayes_stream.monitoring import SERIES_CLASSES, SERIES_KEYS, metrics
 from bayes_stream.monitoring.metrics import PLAIN, TIMES, Metric
 
@@ -25,7 +27,9 @@ _COLUMNS: list[tuple[Metric, str | None]] = [
     *((metrics.COUNTED[1], signal) for signal in SIGNALS),
 ]
 _IS_COUNTER = np.array([metric.name.endswith("_total") for metric, _ in _COLUMNS])
-_COLUMN_OF = {metric.field: index for index, metric in enumerate(PLAIN)}
+_FIELDS = [metric.field for metric in PLAIN + TIMES]
+_WEIGHT_OF = np.array([_FIELDS.index(m.weight) if m.weight else -1 for m, _ in _COLUMNS])
+_TIMES = slice(len(PLAIN), len(_FIELDS))
 
 
 def _numbers(report: Report) -> list[Any]:
@@ -34,40 +38,51 @@ def _numbers(report: Report) -> list[Any]:
     return [report.get(metric.field, 0) for metric in PLAIN] + times + counted
 
 
+@kernel
+def _replace(table: Array, keys: Array, numbers: Array, gone: Array, sums: Array) -> None:
+    """Put each key's numbers in place of its old ones, in the table and in the weighted sums.
+
+    A key that is `gone` leaves its counts, so that no counter falls.
+    """
+    for row, key in enumerate(keys):
+        old, new = table[key], numbers[row]
+        for column, by in enumerate(_WEIGHT_OF):
+            for sign, values in (-1.0, old), (1.0, new):
+                if not np.isnan(values[column]) and not (
+                    gone[row] and (sign > 0 or _IS_COUNTER[column])
+                ):
+                    weight = sign * (values[by] if by >= 0 else 1.0)
+                    sums[0, column] += weight * values[column]
+                    sums[1, column] += weight
+        for column in range(len(new)):
+            old[column] = 0.0 if gone[row] else new[column]
+
+
 class _Rest:
-    """The keys past the cap, as one."""
+    """The keys past the cap, as one. They are known by their numbers in the feed."""
 
     def __init__(self) -> None:
-        self.rows: dict[str, int] = {}
-        self._free: list[int] = []
-        self._table = np.full((1, len(_COLUMNS)), np.nan)
-        self._gone = np.zeros(len(_COLUMNS))  # so that the sums do not fall when a key leaves
-        self.used = False
+        self.has, self.used = np.zeros(0, bool), False
+        self._table, self._sums = np.zeros((0, len(_COLUMNS))), np.zeros((2, len(_COLUMNS)))
+        self._times = np.full(len(TIMES), np.nan)
 
-    def update(self, report: Report) -> None:
-        key, self.used = report["key"], True
-        if key not in self.rows:
-            self.rows[key] = self._free.pop() if self._free else len(self.rows)
-            if self.rows[key] == len(self._table):
-                self._table = np.vstack([self._table, np.full_like(self._table, np.nan)])
-        row = self._table[self.rows[key]]
-        if report["dropped"]:
-            self._gone += np.where(_IS_COUNTER, np.nan_to_num(row), 0)
-            self._free.append(self.rows.pop(key))
-        row[:] = np.nan if report["dropped"] else _numbers(report)
+    def update(self, news: News) -> None:
+        skimmed, rows, keys = news
+        numbers, self.used = np.zeros((len(rows), len(_COLUMNS))), True
+        numbers[:, : len(_FIELDS)] = skimmed.of(rows, _FIELDS)
+        numbers[:, _TIMES] /= 1e6
+        for index in np.flatnonzero(skimmed["rejects"][rows] + skimmed["alarms"][rows]).tolist():
+            numbers[index] = np.array(_numbers(skimmed.report(rows[index])), float)
+        lengthen(self._table, len(self.has))
+        _replace(self._table, keys, numbers, skimmed["dropped"][rows] > 0, self._sums)
+        self._times = np.fmax(self._times, np.fmax.reduce(numbers[:, _TIMES]))
 
     def numbers(self) -> list[Any]:
-        result = []
-        for column, gone, (metric, _) in zip(self._table.T, self._gone, _COLUMNS):
-            known = ~np.isnan(column)
-            if metric in TIMES:
-                result.append(column[known].max() if known.any() else None)
-            elif metric.weight:
-                weights = self._table[known, _COLUMN_OF[metric.weight]]
-                result.append(column[known] @ weights / weights.sum() if weights.sum() else None)
-            else:
-                result.append(column[known].sum() + gone)
-        return result
+        totals, weights = self._sums
+        means = np.divide(totals, weights, out=np.full(len(totals), np.nan), where=weights > 0)
+        result = np.where(_WEIGHT_OF >= 0, means, totals)
+        result[_TIMES] = self._times
+        return [None if np.isnan(value) else value for value in result.tolist()]
 
 
 def _capped(values: dict[str, Any], most: int, summed: bool) -> dict[str, float]:
@@ -91,41 +106,50 @@ class ReportCollector:
 
     def _reset(self) -> None:
         self._feed, self._rest = Feed(storage.join(self._folder, "reports")), _Rest()
-        self._named: dict[str, Report] = {}
+        self._named: dict[int, Report] = {}
         self._stale = True
 
     def refresh(self) -> None:
         """Read new reports. Scrapes serve the last result, so they never wait for this."""
         with self._lock:
             try:
-                for report in self._feed.news():
-                    self._take(report)
+                for news in self._feed.news():
+                    self._take(news)
             except RewrittenError:
                 self._reset()
-                for report in self._feed.news():
-                    self._take(report)
+                for news in self._feed.news():
+                    self._take(news)
             if self._stale:
                 self._families, self._stale = self._build(), False
 
-    def _take(self, report: Report) -> None:
-        key, self._stale = report["key"], True
-        has_room = len(self._named) < self._max_keys and key != OTHER and key not in self._rest.rows
-        if key not in self._named and not has_room:
-            self._rest.update(report)
-        elif report["dropped"]:
-            self._named.pop(key, None)
-        else:
-            classes = report["classes"] or self._named.get(key, report)["classes"]
-            self._named[key] = report | {"classes": classes}
+    def _take(self, news: News) -> None:
+        (skimmed, rows, keys), named, of_the_rest = news, self._named, []
+        lengthen(in_rest := self._rest.has, len(self._feed.keys))
+        other, stays = self._feed.keys.get(OTHER.encode()), skimmed["dropped"][rows] == 0
+        for index, (key, is_here) in enumerate(zip(keys.tolist(), stays.tolist())):
+            if key not in named and (len(named) >= self._max_keys or key == other or in_rest[key]):
+                in_rest[key] = is_here
+                of_the_rest.append(index)
+            elif is_here:
+                report = skimmed.report(rows[index])
+                named[key] = report | {
+                    "classes": report["classes"] or named.get(key, report)["classes"]
+                }
+            else:
+                named.pop(key, None)
+        if of_the_rest:
+            self._rest.update(News(skimmed, rows[of_the_rest], keys[of_the_rest]))
+        self._stale |= bool(len(rows))
 
     def _build(self) -> list[Any]:
         families = {metric: _family(metric) for metric in metrics.ALL}
-        rows = {key: _numbers(report) for key, report in self._named.items()}
+        named = {report["key"]: report for report in self._named.values()}
+        rows = {key: _numbers(report) for key, report in named.items()}
         for key, row in (rows | {OTHER: self._rest.numbers()} if self._rest.used else rows).items():
             for (metric, name), value in zip(_COLUMNS, row):
                 if value is not None:
                     families[metric].add_metric([key, name] if name else [key], value)
-        for key, report in self._named.items():
+        for key, report in named.items():
             by_name = {
                 m: {c["name"]: c[m.field] for c in report["classes"]} for m in metrics.BY_CLASS
             }
@@ -133,7 +157,7 @@ class ReportCollector:
                 for name, value in _capped(values, self._max_classes, not metric.weight).items():
                     families[metric].add_metric([key, name], value)
         used = sum(report["events"] > 0 for report in self._named.values())  # not rejects alone
-        families[metrics.KEYS].add_metric([], used + len(self._rest.rows))
+        families[metrics.KEYS].add_metric([], used + np.count_nonzero(self._rest.has))
         return [family for family in families.values() if family.samples]
 
     def collect(self) -> Iterator[Any]:

@@ -8,7 +8,7 @@ import jinja2
 from markupsafe import Markup
 
 from bayes_stream.features.fields import spelling
-from bayes_stream.formats.feed import Report
+from bayes_stream.formats.skimming import Report
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.learner.serving import Served
@@ -62,8 +62,8 @@ def _figure(value: float | None, form: str = ".3g") -> str:
 def render(folder: str, key: str | None = None, allow_imports: bool = False) -> str:
     """A page about one key, or the busiest few."""
     served = Served(folder, allow_imports)
-    busiest = reports.busiest(folder, key)
-    shown = {report["key"]: report for report in busiest[:MOST_KEYS]}
+    busiest = reports.Busiest(folder, key)
+    shown = {report["key"]: report for report in busiest.first(MOST_KEYS)}
     histories = reports.histories(folder, list(shown))
     sections = [_section(served.learner(name), shown[name], histories[name]) for name in shown]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)

@@ -1,33 +1,69 @@
 """The reports in a job's folder, by key."""
 
-from bayes_stream.formats import feed, storage
-from bayes_stream.formats.feed import Feed, Report
+from collections.abc import Iterator
+
+import numpy as np
+
+from bayes_stream.formats import storage
+from bayes_stream.formats.feed import Feed
+from bayes_stream.formats.latest import Latest
+from bayes_stream.formats.skimming import Report
+
+_KEPT = "events", "records", "scored", "majority_accuracy", "repeat_accuracy"
 
 
 def latest(folder: str) -> dict[str, Report]:
-    return feed.latest(Feed(storage.join(folder, "reports")))
+    found = Latest(Feed(storage.join(folder, "reports")))
+    return {report["key"]: report for report in found.reports(found.present)}
 
 
-def busiest(folder: str, key: str | None = None) -> list[Report]:
+class Busiest:
     """The last report of each key that has had events, or of one; those with most records first."""
-    if not (found_last := latest(folder)) and not storage.files_in(storage.join(folder, "reports")):
-        raise ValueError(
-            f"there are no reports in {folder}. A job writes them once it has read a record; a"
-            " pipeline of your own needs WriteReports."
-        )
-    used = {name: report for name, report in found_last.items() if report["events"]}
-    if key is not None and key not in used:
-        raise ValueError(f"there is no key {key!r}, only {list(used)[:10]}")
-    found = used.values() if key is None else [used[key]]
-    return sorted(found, key=lambda report: (-report["records"], report["key"]))
+
+    def __init__(self, folder: str, key: str | None = None) -> None:
+        feed = Feed(storage.join(folder, "reports"))
+        self._latest = found = Latest(feed, _KEPT)
+        if not feed.keys and not storage.files_in(storage.join(folder, "reports")):
+            raise ValueError(
+                f"there are no reports in {folder}. A job writes them once it has read a record; a"
+                " pipeline of your own needs WriteReports."
+            )
+        self._names, self._keys = list(feed.keys), found.present[found["events"][found.present] > 0]
+        if key is not None:
+            if (number := feed.keys.get(key.encode(errors="replace"), -1)) not in self._keys:
+                others = [self._names[other].decode() for other in self._keys[:10]]
+                raise ValueError(f"there is no key {key!r}, only {others}")
+            self._keys = np.array([number])
+
+    def __len__(self) -> int:
+        return len(self._keys)
+
+    def first(self, count: int | None = None) -> Iterator[Report]:
+        keys, records = self._keys, self._latest["records"]
+        if count is not None and count < len(keys):
+            keys = keys[records[keys] >= np.sort(records[keys])[-count]]
+        by_name = np.array(sorted(keys.tolist(), key=self._names.__getitem__), np.int64)
+        return self._latest.reports(by_name[np.argsort(-records[by_name], kind="stable")][:count])
+
+    @property
+    def baselines(self) -> tuple[float, float, float]:
+        """The labels scored, and how many were of the commonest class, and of the one before."""
+        scored, majority, repeat = (self._latest[name][self._keys] for name in _KEPT[2:])
+        scored = scored * np.isfinite(repeat)
+        return scored.sum(), np.nansum(scored * majority), np.nansum(scored * repeat)
 
 
 def histories(folder: str, keys: list[str]) -> dict[str, list[Report]]:
     """For each key, one report for each count of events that has one, and all its drift events."""
     by_key: dict[str, dict[int, Report]] = {key: {} for key in keys}
-    for report in Feed(storage.join(folder, "reports"), from_the_first=True).everything():
-        if (history := by_key.get(report["key"])) is None:
-            continue
+    wanted, feed = set(map(str.encode, keys)), Feed(storage.join(folder, "reports"), True)
+    for report in (
+        skimmed.report(row)
+        for skimmed in feed.everything()
+        for row, key in enumerate(skimmed.keys)
+        if key in wanted
+    ):
+        history = by_key[report["key"]]
         if report["dropped"]:
             history.clear()
             continue

@@ -10,7 +10,7 @@ from apache_beam.testing import test_stream
 
 import bayes_stream as bs
 from bayes_stream.beam import PredictAndLearn, WritePredictions, WriteReports
-from bayes_stream.formats import avro, feed, schemas, storage
+from bayes_stream.formats import avro, latest, schemas, storage
 from bayes_stream.job import results
 from bayes_stream.learner.output import blank_report
 from bayes_stream.monitoring.exporter import ReportCollector
@@ -74,7 +74,7 @@ def test_the_exporters_cost_does_not_grow_with_the_jobs_age(store):
     report("idle", 7, 400)
     for day in range(5):
         report("busy", day, 5 - day)
-    feed.summarise(folder)
+    latest.summarise(folder)
     report("busy", 50, 0)
     store[1].clear()
     collector = ReportCollector("s3://jobs/old")

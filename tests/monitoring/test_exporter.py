@@ -5,8 +5,8 @@ from prometheus_client import CollectorRegistry, generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from bayes_stream.formats import avro, schemas, storage
-from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.formats.reports import Reports
+from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.monitoring import metrics
 from bayes_stream.monitoring.exporter import ReportCollector
 from tests import jobs, streams
@@ -48,7 +48,10 @@ def test_a_key_that_moves_to_another_worker_keeps_one_series_that_does_not_fall(
     collector, container = ReportCollector(str(tmp_path)), avro.Container(schemas.REPORT)
 
     def report(worker, count, dropped=False):
-        row = next(Reports.blank(["k"], dropped=dropped).rows()) | {"events": count, "records": count}
+        row = next(Reports.blank(["k"], dropped=dropped).rows()) | {
+            "events": count,
+            "records": count,
+        }
         storage.write(
             f"{tmp_path}/reports/{worker}.avro", container.header, container.encode([row])
         )

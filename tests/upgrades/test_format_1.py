@@ -104,7 +104,7 @@ def test_model_bytes(name, stored):
 def test_a_jobs_folder(name, stored):
     folder, _, expected = stored(f"jobs/{name}")
     before = jobs.predictions(out := folder / "state")
-    assert results.status(str(out))
+    assert list(results.status(str(out), reports.Busiest(str(out)).first()))
     jobs.run(out, folder / "next.jsonl")
     assert_outcome(out, before, expected, exactly=not name.startswith("auto"))
     assert len(list(results.rows_at(str(out)))) == len(before) + len(expected["said"])

@@ -19,6 +19,7 @@ from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.models.descriptions import build
 
 _FIRST_BYTES, _MOST_BYTES = 10 << 20, 32 << 20  # few at first, so that learning starts soon
+_BYTES_FOR_A_KEY = 64 << 10  # more, as each slice may have to load the key again
 _LONGEST_READ = 0.1  # seconds, of a live input
 
 
@@ -101,6 +102,7 @@ class _Cutter:
 
     def _is_full(self, most_bytes: int) -> bool:
         parser, most = self._parser, self._slicer.most_records
+        most_bytes += min(parser.keys * _BYTES_FOR_A_KEY, 2 * most_bytes)
         return parser.count >= most or self._piece.size >= most_bytes
 
     def fill(self, most_bytes: int) -> bool:

@@ -139,81 +139,6 @@ def _judge_label(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, step: A
     return True
 
 
-@inlined
-def _take_steps(
-    turn: Any,
-    space: Array,
-    wary: bool,
-    bag: Bag,
-    data: bytes,
-    parts: Array,
-    steps: Array,
-    prepared: int,
-    posteriors: Array,
-) -> bool:
-    """Returns whether it stopped only because its shelf has grown."""
-    learnt = open_shelf(turn.shelf)
-    table, kept, classes = learnt.table, learnt.sample, len(learnt.table.class_weights)
-    rows = learnt.blend.shape[1]
-    shapes = space[: SHAPES * classes].reshape(SHAPES, classes)
-    scores = space[SHAPES * classes : (SHAPES + rows) * classes].reshape(rows, classes)
-    total = on_stack(MAX_CLASSES, np.float64, classes)
-    chances = on_stack(MAX_CLASSES, np.float64, classes)
-    calibrated = on_stack(MAX_CLASSES, np.float64, classes)
-    errors = on_stack(MAX_CLASSES, np.float64, classes)
-    sheet = _Sheet(scores, shapes, total, chances, calibrated, errors)
-    pairs, yes = signed(PAIRS_READ), flag(True)
-    for index in range(turn.next, turn.stop):
-        step, turn.next = steps[index], index
-        groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, yes)]
-        unseen, features = look_up(table, bag, groups, yes), bag.features[: len(indices_in(groups))]
-        for feature in features:
-            prefetch_run(table.extras, word_for(table, feature))
-        weigh(bag, groups)
-        _forecast(learnt, bag, groups, sheet, flag(False))
-        if index != prepared and len(posteriors):
-            novel = novelty(learnt.confidence, learnt.mix.labels, calibrated)
-            hedge(learnt.confidence, novel, table.class_weights, calibrated, posteriors[index])
-            step.unseen, step.novelty = unseen, novel
-        if step.weight == 0:
-            continue
-        label, lot = step.label, sample.lot_of(table.tally[0].labels)
-        due = room.needs_upkeep(table, groups) or sample.is_full(kept, groups, lot)
-        if due and index != prepared:
-            return False
-        if not (room.has_room(table, label) and sample.has_room(kept, groups, lot)):
-            make_room(turn.shelf, learnt, groups, label)
-            return True
-        if step.weight < 0 and not lessons.was_learnt(table, bag, groups, label):
-            continue
-        if step.weight < 0:
-            lessons.unlearn_errors(table, features, label, step.weight)
-            sample.discard(kept, label, sample.fingerprint(data, parts, step.first, step.end))
-        teaches = step.weight > 0 and _judge_label(learnt, bag, groups, sheet, step)
-        weight = _count(learnt, bag, groups, step)
-        if weight < 0:
-            continue
-        if is_time_series(learnt.places):
-            lessons.follow(learnt.sums, groups, label, step.weight)
-        if teaches:
-            lessons.add_errors(table, bag, groups, errors, weight)
-        if lot < kept.tally[0].threshold:
-            record = sample.keep(kept, bag, groups, label, weight, lot)
-            record.fingerprint = sample.fingerprint(data, parts, step.first, step.end)
-            if teaches:
-                lessons.store_errors(record, errors)
-        draws = 0 if teaches else sample.rehearsals(kept)
-        for draw in range(draws):
-            drawn = sample.pick(kept, table.tally[0].labels, draw)
-            if drawn >= 0 and lessons.has_others(table, signed(kept.records[drawn].label)):
-                _rehearse(learnt, bag, sheet, drawn, 1 / draws)
-        if wary and learnt.mix.tally[0].doubt > mixing.ALARM:
-            turn.next = ~(index + 1)
-            return False
-    turn.next = turn.stop
-    return False
-
-
 @fixed_kernel
 def predict_and_learn(
     turns: Array,
@@ -227,6 +152,69 @@ def predict_and_learn(
     posteriors: Array,
 ) -> None:
     """See `Evidence.take_turns`. `space` has room for each score and shape of each class."""
-    for turn in turns:
-        while _take_steps(turn, space, wary, bag, data, parts, steps, prepared, posteriors):
-            prepared = turn.next
+    taken = 0
+    while taken < len(turns):  # a turn is taken up again each time that its shelf grows
+        turn, taken = turns[taken], taken + 1
+        learnt = open_shelf(turn.shelf)
+        table, kept, classes = learnt.table, learnt.sample, len(learnt.table.class_weights)
+        rows = learnt.blend.shape[1]
+        shapes = space[: SHAPES * classes].reshape(SHAPES, classes)
+        scores = space[SHAPES * classes : (SHAPES + rows) * classes].reshape(rows, classes)
+        total = on_stack(MAX_CLASSES, np.float64, classes)
+        chances = on_stack(MAX_CLASSES, np.float64, classes)
+        calibrated = on_stack(MAX_CLASSES, np.float64, classes)
+        errors = on_stack(MAX_CLASSES, np.float64, classes)
+        sheet = _Sheet(scores, shapes, total, chances, calibrated, errors)
+        pairs, yes = signed(PAIRS_READ), flag(True)
+        for index in range(turn.next, turn.stop):
+            step, turn.next = steps[index], index + 1
+            groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, yes)]
+            unseen, features = (
+                look_up(table, bag, groups, yes),
+                bag.features[: len(indices_in(groups))],
+            )
+            for feature in features:
+                prefetch_run(table.extras, word_for(table, feature))
+            weigh(bag, groups)
+            _forecast(learnt, bag, groups, sheet, flag(False))
+            if index != prepared and len(posteriors):
+                novel = novelty(learnt.confidence, learnt.mix.labels, calibrated)
+                hedge(learnt.confidence, novel, table.class_weights, calibrated, posteriors[index])
+                step.unseen, step.novelty = unseen, novel
+            if step.weight == 0:
+                continue
+            label, lot = step.label, sample.lot_of(table.tally[0].labels)
+            due = room.needs_upkeep(table, groups) or sample.is_full(kept, groups, lot)
+            if due and index != prepared:
+                turn.next = index
+                break
+            if not (room.has_room(table, label) and sample.has_room(kept, groups, lot)):
+                make_room(turn.shelf, learnt, groups, label)
+                turn.next, prepared, taken = index, index, taken - 1
+                break
+            if step.weight < 0 and not lessons.was_learnt(table, bag, groups, label):
+                continue
+            if step.weight < 0:
+                lessons.unlearn_errors(table, features, label, step.weight)
+                sample.discard(kept, label, sample.fingerprint(data, parts, step.first, step.end))
+            teaches = step.weight > 0 and _judge_label(learnt, bag, groups, sheet, step)
+            weight = _count(learnt, bag, groups, step)
+            if weight < 0:
+                continue
+            if is_time_series(learnt.places):
+                lessons.follow(learnt.sums, groups, label, step.weight)
+            if teaches:
+                lessons.add_errors(table, bag, groups, errors, weight)
+            if lot < kept.tally[0].threshold:
+                record = sample.keep(kept, bag, groups, label, weight, lot)
+                record.fingerprint = sample.fingerprint(data, parts, step.first, step.end)
+                if teaches:
+                    lessons.store_errors(record, errors)
+            draws = 0 if teaches else sample.rehearsals(kept)
+            for draw in range(draws):
+                drawn = sample.pick(kept, table.tally[0].labels, draw)
+                if drawn >= 0 and lessons.has_others(table, signed(kept.records[drawn].label)):
+                    _rehearse(learnt, bag, sheet, drawn, 1 / draws)
+            if wary and learnt.mix.tally[0].doubt > mixing.ALARM:
+                turn.next = ~(index + 1)
+                break

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, called, inlined
 from bayes_stream.models.naive_bayes.auto import mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import NO_BLEND
 from bayes_stream.models.naive_bayes.auto.confidence import Confidence, new_confidence
@@ -36,7 +36,7 @@ def nothing_learnt(table: Table, places: Array, blend: Array, sample_size: int) 
 open_shelf = opener(nothing_learnt(new_table(1, 1.0, 0), np.zeros((1, 1), np.uint32), NO_BLEND, 0))
 
 
-@kernel
+@called
 def widen(shelf: int, fields: int, classes: int) -> None:
     learnt = open_shelf(shelf)
     sums, mix = learnt.sums, learnt.mix

@@ -260,56 +260,6 @@ def _learn(
         sum_absent(presence, table, rule.alpha, first, stop)
 
 
-@inlined
-def _take_steps(
-    turn: Any,
-    settings: Any,
-    has_priors: bool,
-    bag: Bag,
-    data: bytes,
-    parts: Array,
-    steps: Array,
-    prepared: int,
-    posteriors: Array,
-) -> bool:
-    """Returns whether it stopped only because its shelf has grown."""
-    table, moments, presence, log_prior, pseudo_totals = open_shelf(turn.shelf)
-    variant, alpha, var_smoothing, smooth_unseen, learn_prior = settings
-    rule = Rule(variant, alpha, var_smoothing, smooth_unseen, learn_prior, log_prior, pseudo_totals)
-    classes = len(table.class_weights)
-    scores = on_stack(MAX_CLASSES, np.float64, classes)
-    chances = on_stack(MAX_CLASSES, np.float64, classes)
-    least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
-    # The others' likelihoods are linear in the counts, and repeats cost less to score than to find.
-    pairs, distinct = signed(ALL_PAIRS), rule.variant == BERNOULLI
-    for index in range(turn.next, turn.stop):
-        step, turn.next = steps[index], index
-        groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, distinct)]
-        unseen = read_counts(rule, table, bag, groups)
-        if index != prepared and len(posteriors):
-            step.unseen = unseen
-            log_joint(rule, table, moments, presence, bag, groups, scores)
-            softmax(scores, chances)
-            for label in range(classes):
-                if table.class_weights[label] > 0:
-                    posteriors[index, label] = chances[label] if chances[label] >= least else 0.0
-        if step.weight == 0:
-            continue
-        is_new, features = step.label >= classes, signed(len(indices_in(groups)))
-        if index != prepared and (room.needs_upkeep(table, groups) or (is_new and has_priors)):
-            return False
-        if not room.has_room(table, step.label):
-            room.make_room(turn.shelf, table)
-            widen(turn.shelf, len(table.sizes), max(classes, step.label + 1))
-            return True
-        if rule.variant == BERNOULLI and not has_room(presence, step.label, features):
-            make_room(turn.shelf, presence, step.label, features)
-            return True
-        _learn(rule, table, moments, presence, bag, groups, step)
-    turn.next = turn.stop
-    return False
-
-
 @fixed_kernel
 def predict_and_learn(
     turns: Array,
@@ -326,8 +276,46 @@ def predict_and_learn(
 
     `settings` are the first fields of a `Rule`. If it `has_priors`, Python adds each new class.
     """
-    for turn in turns:
-        while _take_steps(
-            turn, settings, has_priors, bag, data, parts, steps, prepared, posteriors
-        ):
-            prepared = turn.next
+    taken = 0
+    while taken < len(turns):  # a turn is taken up again each time that its shelf grows
+        turn, taken = turns[taken], taken + 1
+        table, moments, presence, log_prior, pseudo_totals = open_shelf(turn.shelf)
+        variant, alpha, var_smoothing, smooth_unseen, learn_prior = settings
+        rule = Rule(
+            variant, alpha, var_smoothing, smooth_unseen, learn_prior, log_prior, pseudo_totals
+        )
+        classes = len(table.class_weights)
+        scores = on_stack(MAX_CLASSES, np.float64, classes)
+        chances = on_stack(MAX_CLASSES, np.float64, classes)
+        least = _IMPOSSIBLE if rule.alpha == VANISHING_ALPHA else 0.0
+        # The others' likelihoods are linear in the counts: repeats cost less to score than to find.
+        pairs, distinct = signed(ALL_PAIRS), rule.variant == BERNOULLI
+        for index in range(turn.next, turn.stop):
+            step, turn.next = steps[index], index + 1
+            groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, distinct)]
+            unseen = read_counts(rule, table, bag, groups)
+            if index != prepared and len(posteriors):
+                step.unseen = unseen
+                log_joint(rule, table, moments, presence, bag, groups, scores)
+                softmax(scores, chances)
+                for label in range(classes):
+                    if table.class_weights[label] > 0:
+                        posteriors[index, label] = (
+                            chances[label] if chances[label] >= least else 0.0
+                        )
+            if step.weight == 0:
+                continue
+            is_new, features = step.label >= classes, signed(len(indices_in(groups)))
+            if index != prepared and (room.needs_upkeep(table, groups) or (is_new and has_priors)):
+                turn.next = index
+                break
+            if not room.has_room(table, step.label):
+                room.make_room(turn.shelf, table)
+                widen(turn.shelf, len(table.sizes), max(classes, step.label + 1))
+                turn.next, prepared, taken = index, index, taken - 1
+                break
+            if rule.variant == BERNOULLI and not has_room(presence, step.label, features):
+                make_room(turn.shelf, presence, step.label, features)
+                turn.next, prepared, taken = index, index, taken - 1
+                break
+            _learn(rule, table, moments, presence, bag, groups, step)

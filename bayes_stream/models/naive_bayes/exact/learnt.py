@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, kernel
+from bayes_stream.compiled import Array, called
 from bayes_stream.models.naive_bayes.exact import presence
 from bayes_stream.models.naive_bayes.table import room
 from bayes_stream.models.naive_bayes.table.layout import Table, new_table
@@ -26,7 +26,7 @@ def nothing_learnt(table: Table) -> Learnt:
 open_shelf = opener(nothing_learnt(new_table(1, 1.0, 0)))
 
 
-@kernel
+@called
 def widen(shelf: int, fields: int, classes: int) -> None:
     learnt = open_shelf(shelf)
     room.widen(shelf, learnt.table, learnt.moments, fields, classes)

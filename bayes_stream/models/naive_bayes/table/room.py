@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, called, inlined, kernel
 from bayes_stream.features.hashing import HASHED_AT_ONCE
 from bayes_stream.instructions import prefetch
 from bayes_stream.models.naive_bayes.table.layout import (
@@ -61,7 +61,7 @@ def _index_words(table: Table) -> None:
         index_row(table, row)
 
 
-@kernel
+@called
 def reserve(shelf: int, words: int, cells: int, size: int) -> None:
     """Make room for so many more words, cells and bytes of spelling."""
     table = _open(shelf)
