@@ -23,6 +23,7 @@ _DATA, _OWNED, _ITEM, _SHAPE = range(4)  # an array's row; three axes, with ones
 _COUNT, _CHANGES = range(2)  # the first row
 _ALIGNED = 32  # bytes, so that no word of a table lies across two cache lines
 _HUGE, _PAGE, _USE_HUGE_PAGES = 4 << 20, 4096, 14
+_FEW_ITEMS = 1 << 16
 _row = rows_at(_ROW)
 
 
@@ -78,6 +79,12 @@ def grow(shelf: int, array: Array, shape: tuple[int, ...]) -> None:
     """Pad one of a shelf's arrays with zeros. Open the shelf again before using that array."""
     axes = (1, 1) + shape  # noqa: RUF005
     _grow(shelf, signed(array.ctypes.data), signed(axes[-3]), signed(axes[-2]), signed(axes[-1]))
+
+
+@inlined
+def roomy(items: int) -> int:
+    """A length for an array that must hold so many. Small models are many, so they get less."""
+    return 2 * items if items > _FEW_ITEMS else items + items // 4
 
 
 @brief

@@ -13,10 +13,10 @@ import numpy as np
 
 import bayes_stream as bs
 from bayes_stream.formats.checkpoints import manifest
+from bayes_stream.learner.reporting import report_on
 from bayes_stream.learner.serving import Served
 from benchmarks.data import with_keys, with_late_labels
 from tests import jobs
-from tests.learners import report_on
 
 _MEASURE = """
 import resource, subprocess, sys

@@ -6,14 +6,9 @@ from bayes_stream.learner.events import FOREVER, Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.reporting import reports_now
 from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import Shard
-
-
-def report_on(learner):
-    return next(reports_now([learner]).rows())
 
 
 class Driver:

@@ -43,7 +43,8 @@ from bayes_stream.learner.shards.shard import (
 REPORTS, REJECTED, CHECKPOINTS = "reports", "rejected", "checkpoints"
 NAMESPACE = "bayes_stream"
 _ROWS_AT_ONCE = 5000  # in an element, roughly
-_COUNTED = ("records", "labels", "duplicates", "rejected", "alarms", "scored", "correct")
+_COUNTED = "records", "labels", "duplicates", "rejected", "alarms", "scored", "correct"
+_COUNTERS = {name: Metrics.counter(NAMESPACE, name) for name in (*_COUNTED, "state_bytes_written")}
 _GROWTH = 2  # how far superseded entries may swell the state
 
 
@@ -181,7 +182,7 @@ class Learn(beam.DoFn):
             head, bags, shard, backlog, data, None if whole else entries, allowance
         )
         self._written[number] += written
-        Metrics.counter(NAMESPACE, "state_bytes_written").inc(written)
+        _COUNTERS["state_bytes_written"].inc(written)
         fired = block.release is not None
         saved = self._checkpoint(number, shard, head, ending, fired)
         if not ending:
@@ -258,7 +259,7 @@ class Learn(beam.DoFn):
     def _emit(self, out: Output, saved: Checkpoint | Commit | None) -> Iterator[Any]:
         for name in _COUNTED:
             if out.totals[name]:
-                Metrics.counter(NAMESPACE, name).inc(int(out.totals[name]))
+                _COUNTERS[name].inc(int(out.totals[name]))
         if out.rejected and not self._has_warned:
             self._has_warned, reason = True, out.rejected[0]["reason"]
             message = "A record went to `rejected`, and others may follow: %s"

@@ -65,8 +65,9 @@ def _put_longs(out: Array, cursors: Array, optional: bool, values: Array) -> Non
 @kernel
 def _put_doubles(out: Array, cursors: Array, optional: bool, values: Array) -> None:
     for row, value in enumerate(values):
-        at = _put_tag(out, cursors[row], optional, np.isfinite(value))
-        cursors[row] = _put_double(out, at, value) if np.isfinite(value) else at
+        present = np.isfinite(value) or not optional
+        at = _put_tag(out, cursors[row], optional, present)
+        cursors[row] = _put_double(out, at, value) if present else at
 
 
 @kernel

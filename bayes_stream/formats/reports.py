@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from typing import Any
 
 import fastavro
@@ -20,7 +20,9 @@ WHOLES = ("scheduled", "dropped", "written_at", "event_time", *schemas.COUNTERS,
 RATIOS = tuple(f"{span}{name}" for span in ("", "recent_") for name in schemas.SCORES)
 _FLAGS, _TIMES = slice(2), slice(2, 4)
 _FLAT = 1 + len(WHOLES) + len(RATIOS)
-_REST = fastavro.parse_schema(schemas.REPORT | {"fields": schemas.REPORT["fields"][_FLAT:]})
+_CLASS = schemas.REPORT["fields"][_FLAT + 2]["type"]["items"]
+CLASS_FIGURES = [field["name"] for field in _CLASS["fields"][1:]]
+_NO_CLASSES = np.zeros((len(CLASS_FIGURES), 0))
 
 
 def _no_details() -> dict[str, Any]:
@@ -34,24 +36,49 @@ def _no_details() -> dict[str, Any]:
     return lists | dict.fromkeys(("leading", "decided", "decided_after"))
 
 
-_NO_DETAILS = avro.encoded(_REST, _no_details())
+class _Details:
+    """Encodes some of a report's fields that are nearly always empty."""
+
+    def __init__(self, fields: list[Any]) -> None:
+        self._schema = fastavro.parse_schema(schemas.REPORT | {"fields": fields})
+        self._names, self._empty = (
+            [f["name"] for f in fields],
+            avro.encoded(self._schema, _no_details()),
+        )
+
+    def encoded(self, details: dict[str, Any] | None) -> bytes:
+        if details and any(map(details.get, self._names)):
+            return avro.encoded(self._schema, _no_details() | details)
+        return self._empty
+
+
+_BEFORE_CLASSES = _Details(schemas.REPORT["fields"][_FLAT : _FLAT + 2])
+_AFTER_CLASSES = _Details(schemas.REPORT["fields"][_FLAT + 3 :])
+
+
+def class_rows(names: Sequence[str], figures: Array) -> list[dict[str, Any]]:
+    rows = zip(names, figures[0].astype(int).tolist(), *figures[1:].tolist())
+    return [dict(zip(("name", *CLASS_FIGURES), row)) for row in rows]
 
 
 @dataclass
 class Reports:
     """`wholes` and `ratios` have a row for each field of those names, and a column for each report.
-    `details` has whichever of a report's other fields are not empty."""
+    `details` has whichever of a report's other fields are not empty, apart from its classes."""
 
     keys: list[Any]
     wholes: Array
     ratios: Array
     details: list[dict[str, Any] | None]
+    classes: list[list[Any]]  # each one's names
+    class_figures: Array  # a row for each of `CLASS_FIGURES`, and a column for each of those names
 
     @classmethod
     def blank(cls, keys: list[str], scheduled: bool = False, dropped: bool = False) -> "Reports":
         wholes = np.zeros((len(WHOLES), len(keys)), np.int64)
         wholes[:4].T[:] = scheduled, dropped, time.time_ns() // 1000, NO_TIME
-        return cls(keys, wholes, np.full((len(RATIOS), len(keys)), np.nan), [None] * len(keys))
+        ratios = np.full((len(RATIOS), len(keys)), np.nan)
+        return cls(keys, wholes, ratios, [None] * len(keys), [[]] * len(keys), _NO_CLASSES)
 
     @classmethod
     def joined(cls, parts: Sequence["Reports"]) -> "Reports":
@@ -62,6 +89,8 @@ class Reports:
             np.hstack([part.wholes for part in parts]),
             np.hstack([part.ratios for part in parts]),
             list(chain.from_iterable(part.details for part in parts)),
+            list(chain.from_iterable(part.classes for part in parts)),
+            np.hstack([part.class_figures for part in parts]),
         )
 
     def __len__(self) -> int:
@@ -73,6 +102,7 @@ class Reports:
         return np.full(len(self), NO_TIME)
 
     def rows(self, start: int = 0, stop: int | None = None, kind: Any = dict) -> Iterator[Any]:
+        firsts = [0, *accumulate(map(len, self.classes))]
         for index in range(start, stop or len(self)):
             wholes, ratios = self.wholes[:, index].tolist(), self.ratios[:, index].tolist()
             wholes[_FLAGS] = map(bool, wholes[_FLAGS])
@@ -80,13 +110,26 @@ class Reports:
             row = kind(zip(("key", *WHOLES), (self.keys[index], *wholes)))
             row.update(zip(RATIOS, (ratio if math.isfinite(ratio) else None for ratio in ratios)))
             row.update(_no_details() | (self.details[index] or {}))
+            figures = self.class_figures[:, firsts[index] : firsts[index + 1]]
+            row["classes"] = class_rows(self.classes[index], figures)
             yield row
+
+    def _encoded_classes(self) -> Iterator[bytes]:
+        labels, *ratios = self.class_figures
+        columns = [list(chain.from_iterable(self.classes)), labels.astype(np.int64), *ratios]
+        rows, places = encoded_rows(_CLASS["fields"], columns)
+        for first, stop in pairwise([0, *accumulate(map(len, self.classes))]):
+            some = (
+                stop > first
+                and avro.encoded("long", stop - first) + rows[places[first] : places[stop]]
+            )
+            yield (some or b"") + b"\0"
 
     def to_avro(self) -> list[Part]:
         """Blocks for a deflated container."""
         endings = [
-            avro.encoded(_REST, _no_details() | details) if details else _NO_DETAILS
-            for details in self.details
+            _BEFORE_CLASSES.encoded(details) + classes + _AFTER_CLASSES.encoded(details)
+            for details, classes in zip(self.details, self._encoded_classes())
         ]
         flags = self.wholes[_FLAGS].astype(bool)
         columns = [self.keys, *flags, *self.wholes[_FLAGS.stop :], *self.ratios]

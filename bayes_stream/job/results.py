@@ -60,6 +60,7 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     if ":" in kind or kind == "HypothesisPosterior":
         return
     from bayes_stream.features.fields import spelling  # these load Numba
+    from bayes_stream.learner.reporting import report_on
     from bayes_stream.learner.serving import Served
 
     served = Served(folder)
@@ -67,7 +68,7 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
         learner = served.learner(report["key"])
         model = learner.model
         if model.classifies:
-            report["classes"] = report["classes"] or learner.scores.classes(learner.names)
+            report["classes"] = report["classes"] or report_on(learner)["classes"]
             report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
         else:
             report["coefficients"] = model.coefficients_by_term

@@ -9,8 +9,8 @@ from bayes_stream.formats.reports import WHOLES, Reports
 from bayes_stream.learner.learner import STANDING, Learner
 
 ModelFigures = tuple[int, int, dict[str, Any] | None]  # its evicted words, its size, and details
-_REPORTED = [WHOLES.index(name) for name in STANDING if name in WHOLES]
-_AFTER_SCORING = [WHOLES.index(name) for name in ("records", "labels", "learned", "improvements")]
+_REPORTED = np.array([WHOLES.index(name) for name in STANDING if name in WHOLES])
+_AFTER_SCORING = np.array([*map(WHOLES.index, ("records", "labels", "learned", "improvements"))])
 _EVICTED, _SIZE = WHOLES.index("evicted_words"), WHOLES.index("state_bytes")
 
 
@@ -38,18 +38,10 @@ def reports_on(
     for index, (learner, rejected, (_, _, details)) in enumerate(zip(learners, rejects, models)):
         own, alarms = learner.counters, learner.alarms
         counts.append((own["records"], own["labels"], own["learned"], alarms.improvements))
-        if (
-            details
-            or rejected
-            or learner.refused
-            or alarms.counts
-            or alarms.improvements
-            or not brief
-        ):
+        if details or rejected or learner.refused or alarms.counts or alarms.improvements:
             reports.details[index] = (details or {}) | {
                 "rejects": learner.rejects_with(rejected),
                 "alarms": alarms.counts.copy(),
-                "classes": [] if brief else learner.scores.classes(learner.names),
                 "drift": alarms.news(),
             }
     evicted, sizes, _ = zip(*models)
@@ -57,7 +49,8 @@ def reports_on(
     reports.wholes[_AFTER_SCORING] = np.array(counts).T
     reports.wholes[_EVICTED] = evicted
     reports.wholes[_SIZE] += sizes
-    learners[0].scores.fill([learner.scores for learner in learners], reports)
+    names = None if brief else [learner.names for learner in learners]
+    learners[0].scores.fill([learner.scores for learner in learners], reports, names)
     return reports
 
 
@@ -69,3 +62,7 @@ def reports_now(learners: Sequence[Learner], brief: bool = False, standings: Any
     rejects = [learner.rejects.counts for learner in learners]
     models = [model_figures(learner.model) for learner in learners]
     return reports_on(learners, standings, rejects, models, brief=brief)
+
+
+def report_on(learner: Learner) -> dict[str, Any]:
+    return next(reports_now([learner]).rows())

@@ -5,7 +5,7 @@ A round has at most one turn of each key, so each key's results are as if it wer
 
 from collections import deque
 from collections.abc import Iterable, Iterator
-from itertools import chain, compress
+from itertools import accumulate, chain, compress
 from operator import itemgetter
 from typing import Any
 
@@ -94,12 +94,12 @@ class _Round:
         )
         # Before each step, and after the last: the predictions, the labels, and those learnt.
         sums = np.zeros((3, len(steps.events) + 1), np.int64)
-        np.cumsum(
-            [steps.predicted, steps.scored, np.sign(steps.weights)],
-            1,
-            out=sums[:, 1:],
-            dtype=np.int64,
+        sums[0, 1:], sums[1, 1:], sums[2, 1:] = (
+            steps.predicted,
+            steps.scored,
+            np.sign(steps.weights),
         )
+        sums = sums.cumsum(axis=1)
         before = self._watch_and_count(judged, sums)
         if out is None:
             return
@@ -158,7 +158,10 @@ class _Round:
             list(compress(steps.events, flags := steps.predicted.tolist())),
         )
         lists = [learner.names for learner in learners]
-        names, firsts = list(chain.from_iterable(lists)), np.cumsum([0, *map(len, lists)])[whose]
+        names, firsts = (
+            list(chain.from_iterable(lists)),
+            np.array([0, *accumulate(map(len, lists))])[whose],
+        )
         columns = forecast_columns(
             self._model, names, firsts[:, None], self._forecasts, rows, out.top
         )

@@ -11,6 +11,7 @@ from bayes_stream.features.fields import spelling
 from bayes_stream.formats.skimming import Report
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.quality.scoring import ClassScores
+from bayes_stream.learner.reporting import report_on
 from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import charts, reports
 
@@ -45,7 +46,7 @@ def _section(learner: Learner, report: Report, history: list[Report]) -> dict[st
     model, drift = learner.model, [event for past in history for event in past["drift"]]
     words = model.top_words(8)
     return {
-        "report": report | {"classes": report["classes"] or learner.scores.classes(learner.names)},
+        "report": report | {"classes": report["classes"] or report_on(learner)["classes"]},
         "charts": [
             (title, Markup(charts.svg(draw, size, *arguments)))  # Matplotlib escapes its text
             for title, draw, size, arguments in _charts(learner, history)

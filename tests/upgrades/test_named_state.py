@@ -14,8 +14,9 @@ from bayes_stream.formats.state import StateError
 from bayes_stream.learner.events import Batch, Event, Rejection, Untyped
 from bayes_stream.learner.intake.joining import Held
 from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.reporting import report_on
 from tests import jobs, streams
-from tests.learners import Driver, report_on
+from tests.learners import Driver
 from tests.runner_state import RunnerState
 
 EVENTS = streams.events(200)

@@ -102,11 +102,8 @@ class NumberScores:
         )
 
     @staticmethod
-    def fill(each: Sequence["NumberScores"], reports: Reports) -> None:
+    def fill(each: Sequence["NumberScores"], reports: Reports, names: Any) -> None:
         _fill_reports(addresses(each), reports.wholes, reports.ratios)
-
-    def classes(self, names: list[str]) -> list[dict[str, Any]]:
-        return []
 
     def export(self) -> dict[str, Any]:
         return named(self.shelf.arrays)

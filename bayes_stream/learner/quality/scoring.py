@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel
-from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
+from bayes_stream.formats.reports import CLASS_FIGURES, RATIOS, WHOLES, Reports
 from bayes_stream.formats.state import from_named, named
-from bayes_stream.learner.quality.judging import FADING, NONE, Judged, Steps, addresses, ratio
+from bayes_stream.learner.quality.judging import FADING, Judged, Steps, addresses, ratio
 from bayes_stream.models.base import ABSENT, Forecasts
 from bayes_stream.models.elementary import sum_of
 from bayes_stream.shelves import Shelf, grow, opener
@@ -157,9 +157,10 @@ def _add_all(
 
 
 @kernel
-def _fill_reports(boards: Array, wholes: Array, ratios: Array) -> None:
+def _fill_reports(boards: Array, wholes: Array, ratios: Array, widths: Array) -> None:
     for report, shelf in enumerate(boards):
         sums, bins, by_class, _, _ = _open(shelf)
+        widths[report] = by_class.shape[2]
         wholes[_SCORED_ROW, report], wholes[_CORRECT_ROW, report] = (
             sums[0, _SCORED],
             sums[0, _RIGHT],
@@ -178,6 +179,21 @@ def _fill_reports(boards: Array, wholes: Array, ratios: Array) -> None:
             ratios[rows[5], report] = ratio(f1, classes)
             ratios[rows[6], report] = ratio(total[_SURENESS], total[_ANSWERED])
             ratios[rows[7], report] = ratio(total[_UNSEEN], total[_ANSWERED])
+
+
+@kernel
+def _fill_classes(boards: Array, figures: Array) -> None:
+    at = 0
+    for shelf in boards:
+        sums, _, by_class, _, _ = _open(shelf)
+        for label in range(by_class.shape[2]):
+            figures[0, at] = by_class[0, _LABELS, label]
+            for span in range(len(sums)):
+                own, first = by_class[span, :, label], 1 + 3 * span
+                figures[first, at] = ratio(own[_HITS], own[_GUESSES])
+                figures[first + 1, at] = ratio(own[_HITS], own[_LABELS])
+                figures[first + 2, at] = ratio(own[_ALL_GUESSES], sums[span, _ANSWERED])
+            at += 1
 
 
 def _keep(steps: Steps, rows: list[int], verdicts: Array, posteriors: Array) -> None:
@@ -243,8 +259,16 @@ class ClassScores:
         return Judged(judged, misses, answered, answers, totals | {"scored": float(len(judged))})
 
     @staticmethod
-    def fill(each: Sequence["ClassScores"], reports: Reports) -> None:
-        _fill_reports(addresses(each), reports.wholes, reports.ratios)
+    def fill(
+        each: Sequence["ClassScores"], reports: Reports, names: list[list[str]] | None
+    ) -> None:
+        """With the classes too, if given their names, of which there may be more by now."""
+        boards, widths = addresses(each), np.empty(len(each), np.int64)
+        _fill_reports(boards, reports.wholes, reports.ratios, widths)
+        if names:
+            reports.classes = [own[:width] for own, width in zip(names, widths.tolist())]
+            reports.class_figures = np.empty((len(CLASS_FIGURES), widths.sum()))
+            _fill_classes(boards, reports.class_figures)
 
     def forget_class(self, column: int) -> int:
         """Returns how many of its labels had been learnt."""
@@ -275,19 +299,6 @@ class ClassScores:
         for pair, count in self._counted().items():
             matrix[divmod(pair, 1 << 16)] = count
         return matrix
-
-    def classes(self, names: list[str]) -> list[dict[str, Any]]:
-        """Each one's part of a report."""
-        board = self.shelf.arrays
-        by_class = board.by_class.tolist()
-        rows = [{"name": n, "labels": int(count)} for n, count in zip(names, by_class[0][_LABELS])]
-        for span, answered, columns in zip(_SPANS, board.sums[:, _ANSWERED].tolist(), by_class):
-            precision, recall, share = f"{span}precision", f"{span}recall", f"{span}predicted_share"
-            for row, labels, guesses, hits, all_guesses in zip(rows, *columns):
-                row[precision] = hits / guesses if guesses > NONE else math.nan
-                row[recall] = hits / labels if labels > NONE else math.nan
-                row[share] = all_guesses / answered if answered else math.nan
-        return rows
 
     def export(self) -> dict[str, Any]:
         return named(self.shelf.arrays) | {"confusion": self._counted()}

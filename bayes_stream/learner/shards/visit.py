@@ -1,9 +1,9 @@
 """One block's work on a shard. Its keys are loaded, learnt and stored a group at a time."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import itemgetter
 
 import msgspec
-import numpy as np
 
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.reports import Reports
@@ -27,7 +27,9 @@ from bayes_stream.learner.shards.logs import Logs
 from bayes_stream.learner.shards.recipe import Recipe
 
 _MOST_DETAILED = 50  # keys in a block; a report's classes cost more than a few records do
-_GROUP_KEYS, _GROUP_BYTES = 2000, 96 << 20
+_KEYS_LOOKED_UP, _GROUP_BYTES = 2000, 96 << 20
+# Keys with a few events each go in small groups, which stay in the processor's cache.
+_GROUP_KEYS, _FEW_EVENTS = 40, 2000
 _LIVE_TO_EVENTS = 30  # at most, roughly, in size
 _WORTH_A_THREAD = 300_000  # bytes of events
 _WORTH_CACHING = 1000  # bytes of events; fewer are as quickly replayed as fetched from cold memory
@@ -36,7 +38,7 @@ _WARM_SHARE, _LEAST_WARM = 1 / 4, 64 << 10
 _TALLIED: tuple[str, ...] = ("records", "labels", "delayed_labels", "early_labels", "duplicates")
 _TALLIED += ("corrections", "edits", "reused_ids", "held_events", "rejected", "alarms")
 _TALLIED += ("pending_records", "pending_labels")
-_TALLIED_AT = [STANDING.index(name) for name in _TALLIED]
+_tallied = itemgetter(*map(STANDING.index, _TALLIED))
 
 
 class Visit:
@@ -54,8 +56,8 @@ class Visit:
         """
         stamps = self._logs.last_stamps(keys)
         keys = sorted(keys, key=lambda key: stamps.get(key) not in CACHE)
-        for first in range(0, len(keys), _GROUP_KEYS):
-            some, size = keys[first : first + _GROUP_KEYS], 0
+        for first in range(0, len(keys), _KEYS_LOOKED_UP):
+            some, size = keys[first : first + _KEYS_LOOKED_UP], 0
             self._logs.expect([key for key in some if key in stamps and stamps[key] not in CACHE])
             group: list[Life] = []
             for key in some:
@@ -65,7 +67,9 @@ class Visit:
                 if life.learner.joiner.is_paged:
                     life.learner.joiner.page_with(self._pages(life))
                 group.append(life)
-                if (size := size + _LIVE_TO_EVENTS * len(work.get(key, b""))) > _GROUP_BYTES:
+                size += _LIVE_TO_EVENTS * len(work.get(key, b""))
+                is_light = size < len(group) * _LIVE_TO_EVENTS * _FEW_EVENTS
+                if size > _GROUP_BYTES or (len(group) >= _GROUP_KEYS and is_light):
                     yield self._replayed(group)
                     group, size = [], 0
             if group:
@@ -137,12 +141,10 @@ class Visit:
         left = b"" if dropping else b"%d" % learner.counters["records"]
         self._add(Entry(learner.key, "dropped" if dropping else "expired", left))
 
-    def _tally(self, lives: list[Life], sign: int) -> np.ndarray:
-        standings = np.array([life.learner.standing() for life in lives], np.int64)
-        if lives:
-            self._out.totals.update(
-                dict(zip(_TALLIED, (sign * standings[:, _TALLIED_AT].sum(0)).tolist()))
-            )
+    def _tally(self, lives: list[Life], sign: int) -> list[tuple[int, ...]]:
+        standings, totals = [life.learner.standing() for life in lives], self._out.totals
+        for name, column in zip(_TALLIED, _tallied([*zip(*standings)])) if lives else ():
+            totals[name] += sign * sum(column)
         return standings
 
     def _report(self, group: list[Life]) -> None:
@@ -152,8 +154,8 @@ class Visit:
             if learner.rejects.rows:
                 self._out.rejected += learner.rejects.collect()
         if due := [index for index, learner in enumerate(learners) if learner.unreported]:
-            reporting = [learners[index] for index in due]
-            self._out.reports.append(reports_now(reporting, self._out.brief, standings[due]))
+            reporting, standings = [learners[at] for at in due], [standings[at] for at in due]
+            self._out.reports.append(reports_now(reporting, self._out.brief, standings))
 
     def _sow(self, seed: Entry | None) -> None:
         """A later job may have another model, so a replay needs this one to be stored."""

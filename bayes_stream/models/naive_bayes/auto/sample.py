@@ -15,7 +15,7 @@ from bayes_stream.features.fields import NUMBER
 from bayes_stream.features.hashing import hash_of, keys_for
 from bayes_stream.instructions import mixed_product
 from bayes_stream.models.naive_bayes.table.layout import Table
-from bayes_stream.shelves import grow
+from bayes_stream.shelves import grow, roomy
 
 ERRORS_KEPT = 4
 RECORD = np.dtype(
@@ -111,9 +111,9 @@ def has_room(sample: Sample, groups: Array, lot: float) -> bool:
 def make_room(shelf: int, sample: Sample, groups: Array) -> None:
     tally = sample.tally[0]
     if tally.records == len(sample.records):
-        grow(shelf, sample.records, (min(2 * tally.records + 4, tally.most),))
+        grow(shelf, sample.records, (min(roomy(tally.records + 4), tally.most),))
     if tally.items + _size(groups) > len(sample.rows):
-        items = (min(2 * (tally.items + _size(groups)), _most_items(tally.most)),)
+        items = (min(roomy(tally.items + _size(groups)), _most_items(tally.most)),)
         grow(shelf, sample.rows, items)
         grow(shelf, sample.values, items)
 

@@ -12,10 +12,9 @@ from bayes_stream.models.naive_bayes.table.layout import (
     index_row,
     new_table,
 )
-from bayes_stream.shelves import grow, opener
+from bayes_stream.shelves import grow, opener, roomy
 
 _FEW_CELLS = 1 << 21  # so many may lie outgrown before it pays to pack the rest
-_FIRST_WORDS = 128
 _open = opener(new_table(1, 1.0, 0))  # a model's shelf begins with its table
 
 
@@ -67,19 +66,20 @@ def reserve(shelf: int, words: int, cells: int, size: int) -> None:
     table = _open(shelf)
     tally = table.tally[0]
     if tally.cells + cells > len(table.counts):
-        room = (2 * (tally.cells + cells),)
+        room = (roomy(tally.cells + cells),)
         grow(shelf, table.counts, room)
         grow(shelf, table.extras, room)
         grow(shelf, table.labels, room)
     if tally.bytes + size + HASHED_AT_ONCE > len(table.spellings):
-        grow(shelf, table.spellings, (2 * (tally.bytes + size + HASHED_AT_ONCE),))
+        grow(shelf, table.spellings, (roomy(tally.bytes + size + HASHED_AT_ONCE),))
     if tally.words + words > len(table.words):
-        rows = _FIRST_WORDS
-        while rows < tally.words + words:
-            rows *= 2
-        grow(shelf, table.words, (rows,))
-        grow(shelf, table.slots, (2 * rows,))
-        _index_words(_open(shelf))
+        slots = 2
+        while slots < 2 * (tally.words + words):
+            slots *= 2
+        grow(shelf, table.words, (min(roomy(tally.words + words), slots // 2),))
+        if slots > len(table.slots):
+            grow(shelf, table.slots, (slots,))
+            _index_words(_open(shelf))
 
 
 @inlined
