@@ -10,6 +10,7 @@ from river import checks, linear_model, naive_bayes, preprocessing
 
 import bayes_stream as bs
 from bayes_stream import hypotheses as h
+from bayes_stream.models.base import Turns
 from tests import streams
 
 TEXTS = streams.documents(300)
@@ -159,3 +160,30 @@ def test_a_refused_record_leaves_the_whole_block_unlearnt(prototype, stream):
 def test_rivers_checks_pass(model):
     assert not model._unit_test_skips()
     checks.check_estimator(model)
+
+
+@each(ALL)
+def test_models_that_take_their_steps_together_are_each_as_if_alone(prototype, stream):
+    rng, (xs, ys) = np.random.default_rng(0), stream
+    ys = [None if index % 7 == 0 else y for index, y in enumerate(ys)]
+    together, alone, start = [prototype.copy() for _ in range(5)], {}, 0
+    while start < len(xs) - 40:
+        chosen, sizes = rng.permutation(5)[:4].tolist(), rng.integers(10, size=4)
+        ends, part = sizes.cumsum().tolist(), slice(start, start := start + sizes.sum())
+        steps = xs[part], ys[part], [float(y is not None) for y in ys[part]]
+        turns = Turns([together[n] for n in chosen], ends, *steps)
+        said = prototype.accept_together(turns).forecast().values
+        for n, first, stop in zip(chosen, turns.starts, ends):
+            if first < stop:
+                own = alone.setdefault(n, prototype.fresh()).step_many(*(s[first:stop] for s in steps))
+                np.testing.assert_array_equal(said[first:stop, : own.values.shape[1]], own.values)
+    assert [model.to_bytes() for model in together] == [alone[n].to_bytes() for n in range(5)]
+
+
+@each(ALL)
+def test_a_copy_goes_its_own_way(prototype, stream):
+    xs, ys = stream
+    model = trained(prototype, xs[:3], ys[:3])
+    before, twin = model.to_bytes(), model.copy()
+    twin.predict_learn_many(xs[3:], ys[3:])
+    assert (model.to_bytes(), twin.to_bytes()) == (before, trained(prototype, xs, ys).to_bytes())

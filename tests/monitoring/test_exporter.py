@@ -9,7 +9,9 @@ from bayes_stream.formats.reports import Reports
 from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.monitoring import metrics
 from bayes_stream.monitoring.exporter import ReportCollector
+from bayes_stream.learner.events import DropKey
 from tests import jobs, streams
+from tests.learners import Driver
 
 
 def scrape(collector, name):
@@ -42,6 +44,22 @@ def test_keys_and_classes_past_the_cap_are_summed(tmp_path):
     with closing(LocalJob(str(tmp_path / "out"), {})) as job:
         job.drop("k0")
     assert sum(scrape(collector, "records_total").values()) == 400
+
+
+def test_the_rest_are_summed_as_they_come_and_go_and_no_counter_falls(tmp_path):
+    collector, driver = ReportCollector(str(tmp_path), 0), Driver()
+    header = avro.Container(schemas.REPORT, "deflate").header
+
+    def after(*events):
+        rows = Reports.joined(driver.feed(*events).out.reports).to_avro()
+        storage.write(f"{tmp_path}/reports/all-{len(driver.log)}.avro", header, *rows)
+        names = "records_total", "pending_records", "rejected_total", "keys"
+        return [sum(scrape(collector, name).values()) for name in names]
+
+    waiting = [event | {"label": None} for event in streams.events(90, keys=3)]
+    assert after(*waiting, {"key": "k1"}) == [90, 90, 1, 3]
+    assert after(DropKey("k1")) == [90, 60, 1, 2]
+    assert after(*waiting[:2]) == [91, 61, 1, 3]
 
 
 def test_a_key_that_moves_to_another_worker_keeps_one_series_that_does_not_fall(tmp_path):

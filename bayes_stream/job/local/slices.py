@@ -102,7 +102,7 @@ class _Cutter:
 
     def _is_full(self, most_bytes: int) -> bool:
         parser, most = self._parser, self._slicer.most_records
-        most_bytes += min(parser.keys * _BYTES_FOR_A_KEY, 2 * most_bytes)
+        most_bytes += min(parser.keys * _BYTES_FOR_A_KEY, 2 * _MOST_BYTES)
         return parser.count >= most or self._piece.size >= most_bytes
 
     def fill(self, most_bytes: int) -> bool:

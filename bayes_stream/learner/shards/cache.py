@@ -23,7 +23,7 @@ class Cache:
 
     def __init__(self) -> None:
         self._items: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
-        self._size = 0
+        self.nbytes = 0
         self._lock = threading.Lock()
 
     def __contains__(self, stamp: Hashable) -> bool:
@@ -35,20 +35,20 @@ class Cache:
     def take(self, stamp: Hashable) -> Any:
         with self._lock:
             item, size = self._items.pop(stamp, (None, 0))
-            self._size -= size
+            self.nbytes -= size
             return item
 
     def put(self, stamp: Hashable, item: Any, size: int, limit: int) -> None:
         with self._lock:
             self._items[stamp] = item, size
-            self._size += size
-            while self._size > limit and len(self._items) > self._ALWAYS_KEPT:
-                self._size -= self._items.popitem(last=False)[1][1]
+            self.nbytes += size
+            while self.nbytes > limit and len(self._items) > self._ALWAYS_KEPT:
+                self.nbytes -= self._items.popitem(last=False)[1][1]
 
     def clear(self) -> None:
         with self._lock:
             self._items.clear()
-            self._size = 0
+            self.nbytes = 0
 
 
 class Reserve:

@@ -44,6 +44,7 @@ class Life(msgspec.Struct):
     seed: Entry | None = None  # that it has just started from
     to_replay: int = 0  # bytes of events since
     was_replayed: bool = False  # over many commits
+    is_cached: bool = False
     # Of the block in hand
     batches: Any = None
     changed: bool = False  # whether the batches differ from their bytes

@@ -32,7 +32,9 @@ _KEYS_LOOKED_UP, _GROUP_BYTES = 2000, 96 << 20
 _GROUP_KEYS, _FEW_EVENTS = 40, 2000
 _LIVE_TO_EVENTS = 30  # at most, roughly, in size
 _WORTH_A_THREAD = 300_000  # bytes of events
-_WORTH_CACHING = 1000  # bytes of events; fewer are as quickly replayed as fetched from cold memory
+# Bytes of events. Fewer are as quickly replayed as fetched from cold memory. Below the second, a
+# key only now and then pushes another out of a full cache, which costs as much as a replay.
+_WORTH_CACHING, _WORTH_EVICTING, _NOW_AND_THEN = 1000, 16 << 10, 16
 # A key's records go to pages once they take its part of this share of the cache, or so many bytes.
 _WARM_SHARE, _LEAST_WARM = 1 / 4, 64 << 10
 _TALLIED: tuple[str, ...] = ("records", "labels", "delayed_labels", "early_labels", "duplicates")
@@ -170,7 +172,11 @@ class Visit:
         if life.learner.joiner.is_paged:
             life.learner.joiner.page_with(None)  # or the cache would hold on to these logs
         if life.start or life.to_replay > _WORTH_CACHING:
-            CACHE.put(entry.stamp, life, life.learner.nbytes, self._recipe.cache_bytes)
+            size, limit = life.learner.nbytes, self._recipe.cache_bytes
+            is_dear = life.is_cached or life.start or life.to_replay > _WORTH_EVICTING
+            if is_dear or CACHE.nbytes + size <= limit or entry.stamp % _NOW_AND_THEN == 0:
+                life.is_cached = True
+                CACHE.put(entry.stamp, life, size, limit)
 
     def expire(self, keys: Sequence[str]) -> None:
         for group in self.groups(keys, {}):

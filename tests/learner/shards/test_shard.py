@@ -7,15 +7,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayes_stream as bs
+from bayes_stream.learner.shards import lives, visit
 from tests import streams
 from tests.jobs import in_order
 from tests.learners import Driver
 
 
-def unruly(numeric):
-    """Two keys; labels late, early, wrong and repeated; times out of order; a change halfway."""
+def unruly(numeric, keys=2):
+    """Labels late, early, wrong and repeated; times out of order; a change halfway."""
     rng, stream = np.random.default_rng(0), []
-    for n, event in enumerate(streams.events(2600, keys=2)):
+    for n, event in enumerate(streams.events(2600, keys=keys)):
         name, content = event["label"], {"text": event["text"]}
         if n > 2000:
             name, content = f"c{rng.integers(3)}", {"text": event["text"].replace("w", "new")}
@@ -29,7 +30,7 @@ def unruly(numeric):
     return [event for _, event in sorted(stream, key=lambda pair: pair[0])]
 
 
-def outcome(driver):
+def outcome(driver, keys=("k0", "k1")):
     # These show the moment of writing, or the events that had been read by then.
     blank = dict.fromkeys(["written_at", "state_bytes", "held_events", "late_events", "drift"])
     scheduled = [report | blank for report in driver.reports if report["scheduled"]]
@@ -38,7 +39,7 @@ def outcome(driver):
         sorted(map(str, scheduled)),
         sorted(map(str, driver.drift)),
         sorted(row["raw"] for row in driver.out.rejected),
-        [driver.learner(key).to_bytes() for key in ("k0", "k1")],
+        [driver.learner(key).to_bytes() for key in keys],
     )
 
 
@@ -55,6 +56,45 @@ def test_nothing_depends_on_blocks_or_restarts(model, policy, cuts):
         broken.feed(*stream[start:stop]).restart()
     assert unbroken.drift
     assert outcome(broken.finish()) == outcome(unbroken)
+
+
+@pytest.mark.parametrize("policy", [{}, {"max_age": 500, "max_remembered": 300, "max_pending": 40}])
+def test_nothing_depends_on_which_records_are_on_pages(policy, monkeypatch):
+    stream, paged = unruly(False), Driver(bs.AutoNB(), cache_bytes=0, **policy)
+    expected = outcome(Driver(bs.AutoNB(), **policy).feed(*stream))
+    monkeypatch.setattr(visit, "_LEAST_WARM", 0)
+    monkeypatch.setattr(lives, "_FEW_EVENTS", 0)
+    for start in range(0, len(stream), 150):
+        paged.feed(*stream[start : start + 150])
+        paged.restart() if start % 600 else None
+    assert any(entry.pages for entry in paged.log)
+    assert outcome(paged) == expected
+
+
+@pytest.mark.parametrize("model", [bs.AutoNB(), bs.BernoulliNB(), bs.PolynomialPosterior()], ids=str)
+def test_each_of_many_keys_is_as_if_alone(model):
+    """Half the events are of two keys, whose labels change enough to put a rival on trial."""
+    numeric, outcomes = not model.classifies, []
+    small = [event | {"key": f"s{event['key']}"} for event in unruly(numeric, keys=60)]
+    stream = [event for pair in zip(unruly(numeric), small) for event in pair]
+    together, keys = Driver(model), sorted({event["key"] for event in stream})
+    for start in range(0, len(stream), 1700):
+        together.feed(*stream[start : start + 1700])
+    for key in keys:
+        outcomes.append(outcome(Driver(model).feed(*(e for e in stream if e["key"] == key)), [key]))
+    alone = [[item for part in parts for item in part] for parts in zip(*outcomes)]
+    assert outcome(together, keys) == (alone[0], *map(sorted, alone[1:4]), alone[4])
+
+
+def test_a_trained_model_is_stored_once_for_all_the_keys_that_start_from_it():
+    (model := bs.AutoNB()).predict_learn_many(*streams.documents(500))
+    driver = Driver(model).feed(*streams.events(100, keys=20))
+    before = driver.learner("k3").to_bytes()
+    assert sorted({entry.kind for entry in driver.log}) == ["base", "events"]
+    assert len(driver.log) == 21
+    driver.recipe = Driver(bs.AutoNB()).recipe  # as when a later pipeline has another
+    assert driver.restart().learner("k3").to_bytes() == before
+    assert driver.learner("new").model.labels_learnt == 0
 
 
 def test_a_small_block_writes_in_proportion_to_itself():
