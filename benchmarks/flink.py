@@ -34,7 +34,7 @@ def _rate(count, total, patience=60):
 
 def cluster(data, scratch):
     """Records a second at parallelism 2 over 8 keys: ours, the pickled river DoFn's, and the
-    ratio. Then seconds from topic to topic at 1,000 records a second."""
+    ratio. Then ours over 10,000 keys, and seconds from topic to topic at 1,000 records a second."""
     from tests.cluster.servers import Cluster, produce
 
     with Cluster(scratch) as flink:
@@ -54,6 +54,14 @@ def cluster(data, scratch):
             theirs = _rate(lambda tally=tally: tally.stat().st_size, len(events), 40)
             flink.cancel(job)
             yield name, f"{ours:,.0f}", f"{theirs:,.0f}", f"{ours / theirs:.1f}x"
+        topic = flink.topic("keys")
+        produce(topic, with_keys(events, 10_000))
+        job = flink.submit(
+            [*jobs.COMMAND, "run", topic, "--out", scratch / "keys", "--", *flink.options]
+        )
+        many = _rate(_counter(scratch / "keys"), len(events), 120)
+        flink.cancel(job)
+        yield name, f"10,000 keys {many:,.0f}", f"{many / ours:.2f} of 8 keys"
         delays = _topic_to_topic(flink, events, scratch / "live")
         yield name, "median {:.2f} s, 99% {:.2f} s".format(*np.percentile(delays, [50, 99]))
 

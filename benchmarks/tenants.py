@@ -191,7 +191,7 @@ def waiting_records(data, scratch):
         labels = ({"key": f"k{id % 1000}", "id": id, "label": f"c{id % 7}"} for id in ids)
         yield "labels", _command("run", _write(scratch / "labels.jsonl", labels), "--out", out)
         totals = json.loads((out / "checkpoint/manifest.json").read_text())["manifest"]["totals"]
-        yield f"{totals['delayed_labels']:,} joined", f"{totals['pending_records']:,} wait"
+        yield f"{totals['delayed_labels']:,.0f} joined", f"{totals['pending_records']:,.0f} wait"
 
 
 def seeded_keys(data, scratch):

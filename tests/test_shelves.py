@@ -57,7 +57,10 @@ def test_an_array_that_python_holds_outlives_its_growth_and_its_shelf():
     before, after = shelf.arrays.inner.cube, enlarge(shelf).inner.cube
     del shelf
     gc.collect()
-    others = [Shelf(Outer(np.ones(3, "u2"), Inner(np.ones((3, 4, 2)), np.ones(12)))).copy() for _ in range(50)]
+    others = [
+        Shelf(Outer(np.ones(3, "u2"), Inner(np.ones((3, 4, 2)), np.ones(12)))).copy()
+        for _ in range(50)
+    ]
     assert before.ravel().tolist() == list(range(12))
     assert (after.sum(), len(others)) == (66, 50)
 

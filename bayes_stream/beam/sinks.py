@@ -15,7 +15,7 @@ from bayes_stream.beam.gathering import LARGE_FILE, Gather, piece
 from bayes_stream.beam.learning import Checkpoint
 from bayes_stream.beam.rows import Run
 from bayes_stream.formats import avro, kept, schemas, storage
-from bayes_stream.formats.checkpoints import logfile
+from bayes_stream.formats.checkpoints import appending, logfile
 from bayes_stream.formats.checkpoints.saved import shard_files
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.storage import Part
@@ -188,7 +188,7 @@ class WriteRejected(_WriteRows):
 
 def write_checkpoint(shard: Checkpoint, folder: str) -> None:
     """Store a shard, and remove those of its older files that no restart can need."""
-    file, blocks = shard.file, logfile.blocks_of(shard.entries)
+    file, blocks = shard.file, appending.blocks_of(shard.entries)
     storage.write(storage.join(folder, file.name), logfile.header(shard.settings), *blocks)
     older = [other for other in shard_files(folder) if other[2:4] == file[2:4] and other < file]
     needed = [other for other in older if other.final][-1:]  # if this launch has to replay

@@ -104,8 +104,11 @@ def _put_maps(
         cursors[row] = at + 1
 
 
-def _spelt(texts: Sequence[str | None]) -> tuple[Array, Array, Array]:
+def _spelt(texts: Sequence[Any]) -> tuple[Array, Array, Array]:
     """The texts' bytes, and each one's start and size, which is -1 for None."""
+    if texts and type(texts[0]) is bytes:
+        lengths = np.fromiter(map(len, texts), np.int64, len(texts))
+        return np.frombuffer(b"".join(texts), np.uint8), np.cumsum(lengths) - lengths, lengths
     present = [text or "" for text in texts]
     data, lengths = "".join(present).encode(), np.fromiter(map(len, present), np.int64, len(texts))
     if len(data) > lengths.sum():  # some characters took more than a byte

@@ -30,7 +30,9 @@ def test_our_encoding_is_fastavros(reports):
     ours = fastavro.reader(io.BytesIO(b"".join([CONTAINER.header, *reports.to_avro()])))
     theirs = fastavro.reader(io.BytesIO(CONTAINER.header + CONTAINER.encode(reports.rows())))
     assert repr(rows := list(ours)) == repr(list(theirs))
-    assert all(any(row[name] for row in rows) for name in ("drift", "rejects", "classes", "leading"))
+    assert all(
+        any(row[name] for row in rows) for name in ("drift", "rejects", "classes", "leading")
+    )
 
 
 @pytest.mark.parametrize("codec", ["deflate", "null"])

@@ -175,7 +175,9 @@ def test_models_that_take_their_steps_together_are_each_as_if_alone(prototype, s
         said = prototype.accept_together(turns).forecast().values
         for n, first, stop in zip(chosen, turns.starts, ends):
             if first < stop:
-                own = alone.setdefault(n, prototype.fresh()).step_many(*(s[first:stop] for s in steps))
+                own = alone.setdefault(n, prototype.fresh()).step_many(
+                    *(s[first:stop] for s in steps)
+                )
                 np.testing.assert_array_equal(said[first:stop, : own.values.shape[1]], own.values)
     assert [model.to_bytes() for model in together] == [alone[n].to_bytes() for n in range(5)]
 

@@ -7,9 +7,9 @@ from prometheus_client.parser import text_string_to_metric_families
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.reports import Reports
 from bayes_stream.job.local.loop import LocalJob
+from bayes_stream.learner.events import DropKey
 from bayes_stream.monitoring import metrics
 from bayes_stream.monitoring.exporter import ReportCollector
-from bayes_stream.learner.events import DropKey
 from tests import jobs, streams
 from tests.learners import Driver
 

@@ -7,21 +7,19 @@ has none is written again. Both only grow, so either can be read as it was at an
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import groupby
 from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from bayes_stream.formats import storage
-from bayes_stream.formats.checkpoints import logfile
-from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry, damaged
+from bayes_stream.formats.checkpoints.logfile import Entry, damaged
 
 # `at` is where an entry's data lies in the log, and `gone` is where that of its successor does.
 # `part` is a page's stamp, and 0 for the rest of a key's entries.
 _FIELDS = "key, kind, stamp, clock, due, records, version, seed, pages"
-_TABLES = f"""
+TABLES = f"""
 CREATE TABLE entries (part, at, size, checksum, gone, {_FIELDS}, PRIMARY KEY (key, part, at))
     WITHOUT ROWID;
 CREATE TABLE seeds (part, at, size, checksum, gone, {_FIELDS});
@@ -32,7 +30,7 @@ _ROW = f"at, size, checksum, {_FIELDS}"
 _LIVE = "at < ?1 AND (gone IS NULL OR gone >= ?1)"
 _AT_ONCE = 500  # keys in a query
 _PATIENCE = 600  # seconds; a reader waits while a commit is written
-_WRITERS_CACHE = 64 << 10  # kB
+_CACHE = 64 << 10  # kB
 Span = tuple[Any, ...]
 
 
@@ -41,7 +39,7 @@ def index_of(log: Path) -> Path:
 
 
 @contextmanager
-def _explained(index: Path) -> Iterator[None]:
+def explained(index: Path) -> Iterator[None]:
     try:
         yield
     except sqlite3.OperationalError as error:
@@ -50,9 +48,11 @@ def _explained(index: Path) -> Iterator[None]:
         raise damaged(index, f"{error}; remove it, and the next run will make another") from error
 
 
-def _connected(index: Path, mode: str) -> sqlite3.Connection:
+def connected(index: Path, mode: str) -> sqlite3.Connection:
     address = f"{index.absolute().as_uri()}?mode={mode}"
-    return sqlite3.connect(address, _PATIENCE, uri=True, check_same_thread=False)
+    database = sqlite3.connect(address, _PATIENCE, uri=True, check_same_thread=False)
+    database.execute(f"PRAGMA cache_size = -{_CACHE}")
+    return database
 
 
 class Archive:
@@ -71,14 +71,14 @@ class Archive:
     def open(cls, log: Path, size: int) -> "Archive | None":
         """None unless the log is here, and has an index that reaches so far."""
         try:
-            database = _connected(index_of(log), "rw")  # to finish undoing a commit that was killed
+            database = connected(index_of(log), "rw")  # to finish undoing a commit that was killed
             (covered,) = database.execute("SELECT size FROM covered").fetchone()
             return cls(log, size, database) if size <= min(covered, log.stat().st_size) else None
         except (sqlite3.DatabaseError, FileNotFoundError):
             return None
 
     def _rows(self, query: str, *values: Any) -> list[Any]:
-        with _explained(index_of(self._log)):
+        with explained(index_of(self._log)):
             return self._database.execute(query, (self._size, *values)).fetchall()
 
     def _by_key(self, query: str, keys: Sequence[str]) -> Iterator[Any]:
@@ -152,63 +152,3 @@ class Archive:
         asked = self._by_key(total.format("asked CROSS JOIN entries ON key = name"), keys)
         many = self._rows(total.format("entries") + " HAVING sum(records) > ?", over)
         return dict([*asked, *many])
-
-
-def begin(log: Path, settings: Any, entries: Iterable[Entry]) -> tuple[int, int]:
-    """A new log of entries, which are taken a few at a time. Returns what `append` does."""
-    for path in log.parent.glob(index_of(log).name + "*"):
-        path.unlink()
-    storage.write(str(log), logfile.header(settings))
-    with _explained(index_of(log)), closing(_connected(index_of(log), "rwc")) as database:
-        database.executescript(f"BEGIN; {_TABLES} COMMIT;")
-    return append(log, entries)
-
-
-def append(log: Path, entries: Iterable[Entry]) -> tuple[int, int]:
-    """Returns the log's new size, and how many bytes in it these entries have superseded."""
-    freed = 0
-    with _explained(index_of(log)), closing(_connected(index_of(log), "rw")) as database:
-        database.execute(f"PRAGMA cache_size = -{_WRITERS_CACHE}")
-        with database, open(log, "ab") as file:
-            for some in logfile.in_blocks(entries):
-                parts, places, checksums = logfile.block_of(some, file.tell())
-                file.writelines(parts)
-                freed += _index(database, some, places, checksums)
-            file.flush()
-            os.fsync(file.fileno())
-            database.execute("UPDATE covered SET size = ?", [size := file.tell()])
-    return size, freed
-
-
-def _index(
-    database: sqlite3.Connection, entries: list[Entry], places: list[int], checksums: list[int]
-) -> int:
-    rows: dict[str, list[Any]] = {"entries": [], "seeds": []}
-    for e, at, checksum in zip(entries, places, checksums):
-        row = e.stamp * (e.kind == "page"), at, len(e.data), checksum, None, e.key, e.kind, e.stamp
-        row += e.clock, e.due, e.records, e.version, e.seed, e.pages  # type: ignore[assignment]
-        rows["seeds" if e.kind in SEEDS else "entries"].append(row)
-    for table, added in rows.items():
-        database.executemany(f"INSERT INTO {table} VALUES ({','.join('?' * 14)})", added)
-    return sum(_supersede(database, e, at) for e, at in zip(entries, places) if e.replaces_all)
-
-
-def _supersede(database: sqlite3.Connection, entry: Entry, at: int) -> int:
-    query = "SELECT part, at, size FROM entries WHERE key = ? AND at < ? AND gone IS NULL"
-    needed = set(entry.page_stamps)
-    gone = [row for row in database.execute(query, (entry.key, at)) if row[0] not in needed]
-    change = "UPDATE entries SET gone = ? WHERE key = ? AND part = ? AND at = ?"
-    database.executemany(change, [(at, entry.key, part, place) for part, place, _ in gone])
-    return sum(size for _, _, size in gone)
-
-
-def cut(log: Path, size: int) -> None:
-    """Remove what was added after the log had this size."""
-    if Archive.open(log, size) and log.stat().st_size > size:
-        with _explained(index_of(log)), closing(_connected(index_of(log), "rw")) as database:
-            database.execute("DELETE FROM entries WHERE at >= ?", [size])
-            database.execute("DELETE FROM seeds WHERE at >= ?", [size])
-            database.execute("UPDATE entries SET gone = NULL WHERE gone >= ?", [size])
-            database.execute("UPDATE covered SET size = ?", [size])
-            database.commit()
-    os.truncate(log, size)

@@ -4,8 +4,7 @@ import io
 import os
 import zlib
 from collections import deque
-from collections.abc import Iterable, Iterator
-from itertools import accumulate
+from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any, Literal
 
@@ -16,14 +15,10 @@ from xxhash import xxh3_64_intdigest
 
 from bayes_stream.formats import avro, schemas
 from bayes_stream.formats.state import VERSION, StateError
-from bayes_stream.formats.storage import Part
 
 SEEDS = "seed", "base"
-_BLOCK, _TAIL = 1 << 20, 4 << 20  # bytes
+_TAIL = 4 << 20  # bytes
 _SETTINGS_KEY = "bayes_stream.settings"
-_UP_TO_DATA = fastavro.parse_schema(
-    schemas.ENTRY | {"fields": [*schemas.ENTRY["fields"][:-1], {"name": "size", "type": "long"}]}
-)
 
 
 class Entry(msgspec.Struct, gc=False):
@@ -72,37 +67,6 @@ def seed_entry(data: bytes) -> Entry:
 
 def header(settings: Any) -> bytes:
     return avro.Container(schemas.ENTRY, **{_SETTINGS_KEY: avro.to_json(settings).decode()}).header
-
-
-def in_blocks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
-    block, size = list[Entry](), 0
-    for entry in entries:
-        block.append(entry)
-        if (size := size + len(entry.data) + 100) >= _BLOCK:
-            yield block
-            block, size = [], 0
-    if block:
-        yield block
-
-
-def block_of(entries: list[Entry], start: int = 0) -> tuple[list[Part], list[int], list[int]]:
-    """The parts of a block that will lie at `start`, where each entry's data will, and their
-    checksums. The data, the last field, is not copied: it may be a large model."""
-    heads, ends, checksums = io.BytesIO(), [0], list(map(Entry.checksum, entries))
-    for entry, checksum in zip(entries, checksums):
-        row = msgspec.structs.asdict(entry)
-        row["checksum"], row["size"] = checksum, len(entry.data)
-        fastavro.schemaless_writer(heads, _UP_TO_DATA, row)
-        ends.append(heads.tell())
-    written, rows = heads.getvalue(), list[Part]()
-    for entry, first, stop in zip(entries, ends, ends[1:]):
-        rows += written[first:stop], entry.data
-    parts = avro.block(len(entries), *rows)
-    return parts, list(accumulate(map(len, parts), initial=start))[3:-1:2], checksums
-
-
-def blocks_of(entries: Iterable[Entry]) -> list[Part]:
-    return [part for some in in_blocks(entries) for part in block_of(some)[0]]
 
 
 def check_end(log: Path, size: int) -> None:

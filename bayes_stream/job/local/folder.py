@@ -13,7 +13,7 @@ from typing import Any
 import msgspec
 
 from bayes_stream.formats import avro, storage
-from bayes_stream.formats.checkpoints import archive, logfile, manifest
+from bayes_stream.formats.checkpoints import appending, archive, logfile, manifest
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.manifest import Manifest
 from bayes_stream.formats.checkpoints.saved import FOLDER, Saved, shard_files
@@ -31,7 +31,7 @@ _GROWTH = 4  # how far superseded entries may swell the log: a rewrite holds up 
 def new_log(checkpoint: Path, entries: Iterable[Entry], settings: Any) -> dict[str, Any]:
     """Returns the manifest's fields for it."""
     name = f"log-{(manifest.read(str(checkpoint)) or Manifest()).commit + 1:09}.avro"
-    size, waste = archive.begin(checkpoint / name, settings, entries)
+    size, waste = appending.begin(checkpoint / name, settings, entries)
     return {"log": name, "log_size": size, "log_waste": waste}
 
 
@@ -43,7 +43,7 @@ def add_to_log(
     last = saved.manifest or Manifest()
     if rewrite or last.log_size > _GROWTH * (last.log_size - last.log_waste) + (1 << 16):
         return new_log(checkpoint, Logs(entries, saved.archive()).entries(), settings)
-    size, waste = archive.append(checkpoint / str(last.log), entries)
+    size, waste = appending.append(checkpoint / str(last.log), entries)
     return {"log": last.log, "log_size": size, "log_waste": last.log_waste + waste}
 
 
@@ -96,7 +96,7 @@ class Folder:
             log = self.checkpoint / self.manifest.log
             if not log.exists() or log.stat().st_size < self.manifest.log_size:
                 raise logfile.damaged(log, "it is missing or was cut short")
-            archive.cut(log, self.manifest.log_size)
+            appending.cut(log, self.manifest.log_size)
         for name in OUTPUTS:
             (self.path / name).mkdir(exist_ok=True)
         self._publish()

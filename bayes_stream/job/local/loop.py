@@ -1,6 +1,7 @@
 """The local job: read a slice, run the graph over it, commit, and again."""
 
 import copy
+import gc
 import importlib
 import threading
 import time
@@ -189,6 +190,8 @@ class LocalJob:
         self._stored.save(stamp=change.stamp, positions=piece.positions, **fields)
         self._clock, self._due = change.clock, change.due
         self.progress.add(piece, change, totals)
+        if piece.full:  # Beam leaves a slice in cycles, too few for the collector to wake
+            gc.collect(1)
 
     def _note_positions(self, piece: Slice) -> None:
         """So that the next run need not read a finished file again to know it."""

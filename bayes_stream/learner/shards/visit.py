@@ -1,6 +1,8 @@
 """One block's work on a shard. Its keys are loaded, learnt and stored a group at a time."""
 
+import gc
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from operator import itemgetter
 
 import msgspec
@@ -41,6 +43,19 @@ _TALLIED: tuple[str, ...] = ("records", "labels", "delayed_labels", "early_label
 _TALLIED += ("corrections", "edits", "reused_ids", "held_events", "rejected", "alarms")
 _TALLIED += ("pending_records", "pending_labels")
 _tallied = itemgetter(*map(STANDING.index, _TALLIED))
+
+
+@contextmanager
+def _uncollected() -> Iterator[None]:
+    """A block's objects make no cycles. If the collector met them, it would soon search every
+    cached learner too, which takes longer than the block."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 class Visit:
@@ -94,6 +109,7 @@ class Visit:
     def _is_worth_a_thread(self, size: int) -> bool:
         return self._recipe.model.releases_gil and size >= _WORTH_A_THREAD
 
+    @_uncollected()
     def apply(self, work: Mapping[str, bytes], snapshot_at: float = SNAPSHOT_AT) -> None:
         """Give each key its encoded batches."""
         out, holds = self._out, self._recipe.policy.wait is not None

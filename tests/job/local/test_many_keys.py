@@ -6,7 +6,8 @@ from contextlib import closing
 import pytest
 
 import bayes_stream as bs
-from bayes_stream.formats.checkpoints import archive
+from bayes_stream.formats.checkpoints import appending
+from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.learner.serving import Served
@@ -45,7 +46,9 @@ def test_waiting_records_leave_memory_and_still_meet_their_labels(file, out, tmp
 
 
 def test_a_key_is_read_without_the_others(file, out):
-    jobs.run(out, file("in.jsonl", jobs.lines_of([*EVENTS, EVENTS[0] | {"key": "x", "id": "a mark"}])))
+    jobs.run(
+        out, file("in.jsonl", jobs.lines_of([*EVENTS, EVENTS[0] | {"key": "x", "id": "a mark"}]))
+    )
     (log,) = (out / "checkpoint").glob("log-*")
     log.write_bytes(log.read_bytes().replace(b"a mark", b"a harm"))
     assert Served(out).model("k0").labels_learnt == 20
@@ -75,7 +78,7 @@ def test_a_commit_that_was_indexed_and_never_made_is_not_seen(file, out, tmp_pat
     source = file("in.jsonl", jobs.lines_of(EVENTS[:300]))
     jobs.run(out, source)
     (log,), before = (out / "checkpoint").glob("log-*"), states(out)
-    archive.append(log, [archive.Entry("k0", "dropped", b""), archive.Entry("new", "expired", b"7")])
+    appending.append(log, [Entry("k0", "dropped", b""), Entry("new", "expired", b"7")])
     assert states(out) == before
     jobs.append(source, jobs.lines_of(EVENTS[300:]))
     assert jobs.run(out, source).keys == 30
@@ -108,7 +111,10 @@ def test_keys_share_their_seed_and_keep_it_when_a_newer_one_comes(file, out, tmp
     jobs.run(out, source, start_from=tmp_path / "new")
     shutil.rmtree(tmp_path / "old")
     assert states(out).items() > before.items()
-    for key, history, own in ("k7", histories[0], EVENTS[1::30]), ("later", histories[1], EVENTS[:1]):
+    for key, history, own in (
+        ("k7", histories[0], EVENTS[1::30]),
+        ("later", histories[1], EVENTS[:1]),
+    ):
         (plain := bs.AutoNB()).predict_learn_many(*zip(*((e["text"], e["label"]) for e in history)))
         plain.forget_records()
         plain.predict_learn_many(*zip(*((e["text"], e["label"]) for e in own)))

@@ -71,7 +71,9 @@ def test_nothing_depends_on_which_records_are_on_pages(policy, monkeypatch):
     assert outcome(paged) == expected
 
 
-@pytest.mark.parametrize("model", [bs.AutoNB(), bs.BernoulliNB(), bs.PolynomialPosterior()], ids=str)
+@pytest.mark.parametrize(
+    "model", [bs.AutoNB(), bs.BernoulliNB(), bs.PolynomialPosterior()], ids=str
+)
 def test_each_of_many_keys_is_as_if_alone(model):
     """Half the events are of two keys, whose labels change enough to put a rival on trial."""
     numeric, outcomes = not model.classifies, []
