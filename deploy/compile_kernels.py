@@ -2,14 +2,19 @@
 
 import bayes_stream as bs
 from bayes_stream.features.bag import words_in
+from bayes_stream.formats import avro, schemas
+from bayes_stream.formats.checkpoints.appending import blocks_of
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reading.records import Chunk
+from bayes_stream.formats.reports import Reports
+from bayes_stream.formats.skimming import skim
 from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards.cache import CACHE
-from bayes_stream.learner.shards.shard import Recipe, Shard
+from bayes_stream.learner.shards.recipe import Recipe
+from bayes_stream.learner.shards.shard import Shard
 
 TEXTS = [{"id": n, "text": f"wörd {n} of many", "label": n % 3} for n in range(400)]
 POINTS = [{"x": n, "label": n % 7} for n in range(400)]
@@ -24,7 +29,9 @@ for model, records in (
     shard, parser, recipe = Shard(), Parser(Layout(), model), Recipe(model, Policy())
     for half in records[:300], records[300:]:
         parser.add(Chunk.of(half))
-        shard.apply(parser.take(), recipe, out := Output())
+        blocks_of(shard.apply(parser.take(), recipe, out := Output()))
+        reports = Reports.joined(out.reports).to_avro()
         Predictions.joined(out.predictions).to_avro()
         CACHE.clear()
 words_in(["the drift watch uses this"])
+list(skim(b"".join([avro.Container(schemas.REPORT, "deflate").header, *reports]), 0, "reports"))

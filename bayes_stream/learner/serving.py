@@ -18,6 +18,7 @@ from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import TOP, forecast_columns, predictions_of
 from bayes_stream.learner.shards.cache import Cache
 from bayes_stream.learner.shards.origins import recipe_of, shard_in
+from bayes_stream.learner.shards.shard import Shard, shard_of
 from bayes_stream.models.base import Model
 
 _MOST_REASONS = 10
@@ -33,24 +34,35 @@ class Served:
         self, path: Any, allow_imports: bool = False, layout: Layout | None = None
     ) -> None:
         saved = Saved(str(path)).required()
-        self._recipe, self._shard = recipe_of(saved, allow_imports), shard_in(saved)
+        self._recipe, self._folder = recipe_of(saved, allow_imports), saved.folder
+        self._shards: list[Shard | None] = [None] * saved.shards  # each is read when first needed
         self.job = saved.job
         self.layout = layout or stored_layout(self.job)
         told = self.job.get("input", {})
         self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
         self._parser = Parser(self.layout, self._recipe.model, "records")
         self.unknown_fields: set[str] = set()  # that records have had, and their keys have not
-        self._live, self._first_keys = (
-            Cache(),
-            [key for key, *_ in islice(self._shard.logs.heads(), 11)],
-        )
+        self._live = Cache()
+        heads = (head for shard in self._each_shard() for head in shard.logs.heads())
+        self._first_keys = [key for key, *_ in islice(heads, 11)]
+
+    def _shard(self, number: int) -> Shard:
+        shard = self._shards[number] or shard_in(Saved(self._folder), number, len(self._shards))
+        self._shards[number] = shard
+        return shard
+
+    def _each_shard(self) -> Iterator[Shard]:
+        return map(self._shard, range(len(self._shards)))
+
+    def _shard_with(self, key: str) -> Shard:
+        return self._shard(shard_of(key, len(self._shards)))
 
     @property
     def keys(self) -> list[str]:
-        return self._shard.keys
+        return [key for shard in self._each_shard() for key in shard.keys]
 
     def learner(self, key: str) -> Learner:
-        learner = self._live.take(key) or self._shard.learner(key, self._recipe)
+        learner = self._live.take(key) or self._shard_with(key).learner(key, self._recipe)
         self._live.put(key, learner, learner.nbytes, self._recipe.cache_bytes)
         return learner
 
@@ -68,7 +80,7 @@ class Served:
             return {}
 
     def _has(self, key: str) -> bool:
-        return bool(self._shard.logs.last_stamps([key]))
+        return bool(self._shard_with(key).logs.last_stamps([key]))
 
     def _known(self, key: str) -> str:
         first, key = self._first_keys, key if self._has(key) else exact_form(key)
@@ -77,7 +89,7 @@ class Served:
         has, examples = self._has(key), [*filter(None, first)][:10] or first
         if key == NO_KEY and len(first) > has and (self.layout.key or not has):
             raise ValueError(f"name a key, as with --for; for example one of {examples}")
-        if not has and not self._shard.logs.seed:
+        if not has and not self._shard_with(key).logs.seed:
             raise ValueError(f"there is no model for key {key!r}, only for {examples}")
         return key
 

@@ -3,7 +3,7 @@
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from itertools import accumulate
 from operator import itemgetter
 from pathlib import Path
@@ -56,12 +56,19 @@ def blocks_of(entries: Iterable[Entry]) -> list[Part]:
     return [part for some in _in_blocks(entries) for part in _block_of(some)[0]]
 
 
+@contextmanager
+def _changing(log: Path, mode: str = "rw") -> Iterator[sqlite3.Connection]:
+    """Its index, in one transaction."""
+    with explained(index_of(log)), closing(connected(index_of(log), mode)) as database, database:
+        yield database
+
+
 def begin(log: Path, settings: Any, entries: Iterable[Entry]) -> tuple[int, int]:
     """A new log of entries, which are taken a few at a time. Returns what `append` does."""
     for path in log.parent.glob(index_of(log).name + "*"):
         path.unlink()
     storage.write(str(log), logfile.header(settings))
-    with explained(index_of(log)), closing(connected(index_of(log), "rwc")) as database:
+    with _changing(log, "rwc") as database:
         database.executescript(f"BEGIN; {TABLES} COMMIT;")
     return append(log, entries)
 
@@ -69,15 +76,14 @@ def begin(log: Path, settings: Any, entries: Iterable[Entry]) -> tuple[int, int]
 def append(log: Path, entries: Iterable[Entry]) -> tuple[int, int]:
     """Returns the log's new size, and how many bytes in it these entries have superseded."""
     freed = 0
-    with explained(index_of(log)), closing(connected(index_of(log), "rw")) as database:
-        with database, open(log, "ab") as file:
-            for some in _in_blocks(entries):
-                parts, places, checksums = _block_of(some, file.tell())
-                file.writelines(parts)
-                freed += _index(database, some, places, checksums)
-            file.flush()
-            os.fsync(file.fileno())
-            database.execute("UPDATE covered SET size = ?", [size := file.tell()])
+    with _changing(log) as database, open(log, "ab") as file:
+        for some in _in_blocks(entries):
+            parts, places, checksums = _block_of(some, file.tell())
+            file.writelines(parts)
+            freed += _index(database, some, places, checksums)
+        file.flush()
+        os.fsync(file.fileno())
+        database.execute("UPDATE covered SET size = ?", [size := file.tell()])
     return size, freed
 
 
@@ -107,10 +113,9 @@ def _supersede(database: sqlite3.Connection, entry: Entry, at: int) -> int:
 def cut(log: Path, size: int) -> None:
     """Remove what was added after the log had this size."""
     if Archive.open(log, size) and log.stat().st_size > size:
-        with explained(index_of(log)), closing(connected(index_of(log), "rw")) as database:
+        with _changing(log) as database:
             database.execute("DELETE FROM entries WHERE at >= ?", [size])
             database.execute("DELETE FROM seeds WHERE at >= ?", [size])
             database.execute("UPDATE entries SET gone = NULL WHERE gone >= ?", [size])
             database.execute("UPDATE covered SET size = ?", [size])
-            database.commit()
     os.truncate(log, size)

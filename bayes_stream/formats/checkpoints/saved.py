@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from bayes_stream.formats import storage
+from bayes_stream.formats import avro, storage
 from bayes_stream.formats.checkpoints import launches, logfile, manifest
 from bayes_stream.formats.checkpoints.archive import Archive
 from bayes_stream.formats.checkpoints.logfile import Entry
@@ -103,6 +103,15 @@ class Saved:
         """The other settings of the job that wrote it. A user's own pipeline stores none."""
         written = self.manifest or launches.read(self.folder)
         return written.job if written else {}
+
+    @property
+    def shards(self) -> int:
+        """How many parts it can be read in. Format 1 cannot, as its keys may have to be respelt."""
+        if not self._files:
+            return 1
+        with storage.open_file(path := storage.join(self.folder, self._newest[0].name)) as file:
+            is_old = avro.open_rows(file, path).metadata[avro.VERSION_KEY] == "1"
+        return 1 if is_old else self._files[-1].shards
 
     def has(self, shard: int, shards: int) -> bool:
         """Whether any file may hold keys of this shard."""

@@ -47,10 +47,11 @@ class Logs:
             self._pages[key] = {s: pages.pop(s) for s in entry.page_stamps if s in pages}
             self.nbytes -= sum(map(_size, [*self._logs.get(key, ()), *pages.values()]))
             self._logs[key] = [entry]
-        else:
+        elif entry.kind == "seed":
             self.nbytes -= size * (self.seeds.pop(entry.stamp, None) is not None)
-            self.seeds[entry.stamp] = entry
-            self.seed = entry if entry.kind == "seed" else self.seed
+            self.seed = self.seeds[entry.stamp] = entry
+        else:
+            self.nbytes -= size * (self.seeds.setdefault(entry.stamp, entry) is not entry)
         if entry.records:
             self._records[key] = self._records.get(key, 0) + entry.records
         return entry
