@@ -13,7 +13,7 @@ from msgspec import msgpack, structs
 
 from bayes_stream.features.bag import words_in
 from bayes_stream.formats import state
-from bayes_stream.formats.checkpoints.logfile import Entry, seed_entry
+from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.reading.records import exact_form
 
 Plain = dict[str, Any]
@@ -37,8 +37,7 @@ def entry(old: Entry, fields: FieldsRead) -> Entry:
     elif old.version < 2 and old.kind in ("snapshot", "seed"):
         snapshot, records = _snapshot_1(state.load(data), fields)
         data = state.dump(snapshot)
-    stamp = seed_entry(old.data).stamp if old.kind == "seed" else old.stamp
-    return structs.replace(old, data=data, stamp=stamp, records=records, version=state.VERSION)
+    return structs.replace(old, data=data, records=records, version=state.VERSION)
 
 
 def keys(entries: list[Entry]) -> list[Entry]:

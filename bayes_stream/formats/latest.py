@@ -1,24 +1,26 @@
-"""Each key's last report. A few of its numbers are kept, and the rest is read when asked for."""
+"""Each key's last report: a few of its numbers, and the rest still compressed."""
 
 import json
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.feed import COVERS, SUMMARY, Feed, lengthen
-from bayes_stream.formats.skimming import Report, Stretch
+from bayes_stream.formats.skimming import Report
 
 _STRETCH, _START, _STOP = range(3)  # of a report's bytes
 _AT_ONCE = 200_000  # reports
+_STRETCHES_AT_ONCE = 64  # read before those that are out of date are let go
 
 
 class Latest:
     """Keys are known by their numbers in the feed."""
 
     def __init__(self, feed: Feed, fields: Sequence[str] = ()) -> None:
-        self._fields, self._stretches = list(fields), list[Stretch]()
+        self._fields, self._stretches = list(fields), list[Any]()
         self._numbers = np.zeros((0, len(fields)))
         # Where its last report is, and the last that had classes. Zeros are nowhere.
         self._places = np.zeros((0, 2, 3), np.int64)
@@ -35,6 +37,11 @@ class Latest:
             (detailed,) = (gone | (skimmed["classes"][rows] > 0)).nonzero()
             last = detailed[_last_of_each(keys[detailed])]
             self._places[keys[last], 1] = places[last]
+            if len(self._stretches) % _STRETCHES_AT_ONCE == 0:
+                needed = np.bincount(
+                    self._places[..., _STRETCH].ravel(), None, len(self._stretches)
+                )
+                self._stretches = [s if n else None for s, n in zip(self._stretches, needed)]
         self.present = np.flatnonzero(self._places[:, 0, _STOP])  # the keys that are not gone
 
     def __getitem__(self, field: str) -> Array:

@@ -36,7 +36,7 @@ def take_turns(work: Iterable[Work], out: Output | None = None, threaded: bool =
 
 
 def _rounds(queue: deque[Work], waiting: deque[Work]) -> Iterator["_Round"]:
-    """A key goes on while its model is in the processor's cache."""
+    """Keys with more turns come first again, as their models are in the processor's cache."""
     while queue:
         turns, going_on, size = [], [], 0
         while queue and size < _STEPS:

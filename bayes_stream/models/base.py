@@ -67,8 +67,7 @@ class Accepted(NamedTuple):
     refused: dict[int, str]  # by row
 
 
-def _stacked(parts: list[tuple[range, Forecasts]], count: int, least_width: int) -> Forecasts:
-    width = max([least_width, *(part.values.shape[1] for _, part in parts)])
+def _stacked(parts: list[tuple[range, Forecasts]], count: int, width: int) -> Forecasts:
     whole: list[Any] = [np.full((count, width), ABSENT), None, None, None]
     for rows, part in parts:
         whole[0][rows.start : rows.stop, : part.values.shape[1]] = part.values
@@ -101,7 +100,8 @@ class Model(Described, abc.ABC):
     def accept_together(self, turns: Turns) -> Accepted:
         """`step_many` for some copies of this model, in two halves. Only this one may refuse."""
         parts, refused = turns.each(type(self).step_many)
-        forecasts = _stacked(parts, len(turns.xs), 0 if self.classifies else 3)
+        width = max(len(model.classes_) for model in turns.models) if self.classifies else 3
+        forecasts = _stacked(parts, len(turns.xs), width)
         return Accepted(lambda: forecasts, refused)
 
     def check(self, x: Any, y: Any) -> None:

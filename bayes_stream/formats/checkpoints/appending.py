@@ -20,6 +20,7 @@ from bayes_stream.formats.columns import NO_TIME, encoded_rows
 from bayes_stream.formats.storage import Part
 
 _BLOCK = 4 << 20  # bytes
+_HEAD = 50  # bytes, roughly: an entry's other fields, and its share of its block's
 
 
 def _in_blocks(entries: Iterable[Entry]) -> Iterator[list[Entry]]:
@@ -74,7 +75,7 @@ def begin(log: Path, settings: Any, entries: Iterable[Entry]) -> tuple[int, int]
 
 
 def append(log: Path, entries: Iterable[Entry]) -> tuple[int, int]:
-    """Returns the log's new size, and how many bytes in it these entries have superseded."""
+    """Returns the log's new size, and about how many bytes of it these entries have superseded."""
     freed = 0
     with _changing(log) as database, open(log, "ab") as file:
         for some in _in_blocks(entries):
@@ -107,12 +108,12 @@ def _supersede(database: sqlite3.Connection, entry: Entry, at: int) -> int:
     gone = [row for row in database.execute(query, (entry.key, at)) if row[0] not in needed]
     change = "UPDATE entries SET gone = ? WHERE key = ? AND part = ? AND at = ?"
     database.executemany(change, [(at, entry.key, part, place) for part, place, _ in gone])
-    return sum(size for _, _, size in gone)
+    return sum(size + len(entry.key.encode()) + _HEAD for _, _, size in gone)
 
 
 def cut(log: Path, size: int) -> None:
     """Remove what was added after the log had this size."""
-    if Archive.open(log, size) and log.stat().st_size > size:
+    if (found := Archive.open(log, size)) and found.covered > size:
         with _changing(log) as database:
             database.execute("DELETE FROM entries WHERE at >= ?", [size])
             database.execute("DELETE FROM seeds WHERE at >= ?", [size])

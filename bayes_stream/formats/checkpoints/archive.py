@@ -58,7 +58,8 @@ def connected(index: Path, mode: str) -> sqlite3.Connection:
 class Archive:
     """The first `size` bytes of a log. They stay readable even if the log is then replaced."""
 
-    def __init__(self, log: Path, size: int, database: sqlite3.Connection) -> None:
+    def __init__(self, log: Path, size: int, covered: int, database: sqlite3.Connection) -> None:
+        self.covered = covered  # how much of the log its index has
         self._log, self._size, self._database = log, size, database
         self._file = os.open(log, os.O_RDONLY)
 
@@ -73,7 +74,8 @@ class Archive:
         try:
             database = connected(index_of(log), "rw")  # to finish undoing a commit that was killed
             (covered,) = database.execute("SELECT size FROM covered").fetchone()
-            return cls(log, size, database) if size <= min(covered, log.stat().st_size) else None
+            reaches = size <= min(covered, log.stat().st_size)
+            return cls(log, size, covered, database) if reaches else None
         except (sqlite3.DatabaseError, FileNotFoundError):
             return None
 
@@ -117,6 +119,10 @@ class Archive:
         if not (spans := self._rows(query, key, stamp)):
             raise damaged(self._log, f"key {key!r:.80} lacks a page of records")
         return self.read(spans[0])
+
+    def count_pages(self, key: str) -> int:
+        query = f"SELECT count(*) FROM entries WHERE {_LIVE} AND key = ? AND part > 0"
+        return self._rows(query, key)[0][0]
 
     def seeds(self) -> list[Entry]:
         return list(

@@ -5,6 +5,7 @@ from typing import Any
 import msgspec
 
 from bayes_stream.formats.checkpoints.logfile import Entry, stamps_as_bytes
+from bayes_stream.formats.state import StateError
 from bayes_stream.learner.events import (
     Event,
     Rejection,
@@ -22,6 +23,7 @@ SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG = 2.0, 6.0  # one in mid-backlog is soon out of
 # to be replayed over many commits.
 _FEW_EVENTS, _FEW_IF_REPLAYED, _MANY_COMMITS = 256 << 10, 16 << 10, 8
 _LIVE_TO_STORED = 10  # roughly, in size
+_STORED_PAGE = 8 << 10  # bytes, roughly
 
 
 class Pages:
@@ -29,6 +31,9 @@ class Pages:
 
     def __init__(self, logs: Logs, key: str, new: list[Entry]) -> None:
         self._logs, self._key, self._new = logs, key, new
+
+    def count(self) -> int:
+        return self._logs.count_pages(self._key)
 
     def read_page(self, stamp: int) -> bytes:
         return self._logs.page(self._key, stamp)
@@ -43,6 +48,7 @@ class Life(msgspec.Struct):
     start: int = 0  # the size of the snapshot or seed that its log starts from
     seed: Entry | None = None  # that it has just started from
     to_replay: int = 0  # bytes of events since
+    outdated: int = 0  # bytes of pages that only a new snapshot will free
     was_replayed: bool = False  # over many commits
     is_cached: bool = False
     # Of the block in hand
@@ -58,7 +64,8 @@ class Life(msgspec.Struct):
         if log and log[0].kind == "snapshot":
             start: Entry | None = log[0]
         elif events:
-            start = logs.seeds[events[0].seed] if events[0].seed else None
+            if not (start := logs.seeds.get(events[0].seed)) and events[0].seed:
+                raise StateError(f"the state is damaged: key {key!r:.80} lacks its seed")
         else:
             start = seed = logs.seed or recipe.seed
         life = cls(recipe.learner(key, start), len(start.data) if start else 0, seed)
@@ -87,13 +94,18 @@ class Life(msgspec.Struct):
         self.learner.alarms.news()
         self.learner.rejects.collect()
 
-    def entry_for(self, encoded: bytes, snapshot_at: float, holds: bool, pages: Any) -> Entry:
+    def freeze(self, pages: Pages) -> None:
+        (joiner := self.learner.joiner).freeze(pages)
+        self.outdated = _STORED_PAGE * (pages.count() - len(joiner.pages))
+
+    def entry_for(self, encoded: bytes, snapshot_at: float, holds: bool, pages: Pages) -> Entry:
         """The block's events, or a snapshot once the events since the last one are `snapshot_at`
         times its size. It `holds` events if they wait for their turn."""
         learner, batches, self.batches = self.learner, self.batches, None
         self.to_replay += len(encoded)
         few = _FEW_IF_REPLAYED if self.was_replayed else _FEW_EVENTS
-        is_long = self.to_replay > few and self.to_replay > snapshot_at * self._size(snapshot_at)
+        surplus = self.to_replay + self.outdated
+        is_long = surplus > few and surplus > snapshot_at * self._size(snapshot_at)
         if is_long or self.reborn or learner.intake.needs_snapshot:
             return self.snapshot(pages)
         events = batches[0].events if len(batches) == 1 else [e for b in batches for e in b.events]
@@ -109,13 +121,13 @@ class Life(msgspec.Struct):
         in_backlog = snapshot_at > SNAPSHOT_AT
         return self.start or in_backlog * self.learner.nbytes / _LIVE_TO_STORED
 
-    def snapshot(self, pages: Any) -> Entry:
+    def snapshot(self, pages: Pages) -> Entry:
         learner, joiner = self.learner, self.learner.joiner
         if joiner.is_paged:
             joiner.freeze(pages)
         data = learner.to_bytes(whole=not joiner.is_paged)
         self.start, self.seed, self.to_replay, self.was_replayed = len(data), None, 0, False
-        learner.intake.needs_snapshot = False
+        self.outdated, learner.intake.needs_snapshot = 0, False
         entry = self._entry("snapshot", data, joiner.learnt.count)
         entry.pages = stamps_as_bytes(joiner.pages)
         return entry

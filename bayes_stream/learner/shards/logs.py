@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from bayes_stream.formats.checkpoints.archive import Archive, Span
-from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry
+from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry, seed_entry
 from bayes_stream.formats.state import StateError
 
 _ENTRY_OVERHEAD = 200  # bytes
@@ -31,7 +31,7 @@ class Logs:
         self._pages: dict[str, dict[int, Entry]] = {}
         self._spans: dict[str, list[Span]] = {}
         self._records: dict[str, int] = {}  # in all the entries written, superseded or not
-        self.nbytes = sum(map(_size, self.seeds.values()))  # of the entries that still count
+        self.nbytes = sum(map(_size, self.seeds.values()))  # of the entries in memory
         self._written = self.nbytes  # of all since storage was last rewritten
 
     def add(self, entry: Entry) -> Entry:
@@ -44,10 +44,12 @@ class Logs:
             self._pages.setdefault(key, {})[entry.stamp] = entry
         elif entry.kind not in SEEDS:
             pages = self._pages.pop(key, {})  # those that it names may also come after it
-            self._pages[key] = {s: pages.pop(s) for s in entry.page_stamps if s in pages}
+            if kept := {s: pages.pop(s) for s in entry.page_stamps if s in pages}:
+                self._pages[key] = kept
             self.nbytes -= sum(map(_size, [*self._logs.get(key, ()), *pages.values()]))
             self._logs[key] = [entry]
         elif entry.kind == "seed":
+            entry.stamp = entry.stamp or seed_entry(entry.data).stamp  # format 1 gave it none
             self.nbytes -= size * (self.seeds.pop(entry.stamp, None) is not None)
             self.seed = self.seeds[entry.stamp] = entry
         else:
@@ -79,6 +81,11 @@ class Logs:
         if not self._archive:
             raise StateError(f"the state is damaged: key {key!r:.80} lacks a page of records")
         return self._archive.page(key, stamp).data
+
+    def count_pages(self, key: str) -> int:
+        """Those written since its snapshot, and those that the snapshot needs."""
+        archived = self._archive.count_pages(key) if self._archive else 0
+        return archived + len(self._pages.get(key, ()))
 
     def heads(self) -> Iterator[tuple[str, str, int | None, int | None]]:
         """The key, kind, clock and `due` of each key's last entry."""
@@ -119,6 +126,10 @@ class Logs:
             counts.update(self._archive.records(records, list(counts)))
         return [key for key, count in counts.items() if count > records]
 
+    @property
+    def is_archived(self) -> bool:
+        return self._archive is not None
+
     def is_swollen(self, growth: int) -> bool:
         return self._written > growth * self.nbytes + (1 << 16)
 
@@ -126,4 +137,5 @@ class Logs:
         """Storage now has only `entries()`."""
         self._logs = {key: log for key, log in self._logs.items() if log[-1].kind != "dropped"}
         self._records = {key: sum(e.records for e in log) for key, log in self._logs.items()}
-        self._written = self.nbytes
+        self.seeds = {e.stamp: e for e in self.entries() if e.kind in SEEDS}
+        self._written = self.nbytes = sum(map(_size, self.entries()))

@@ -55,8 +55,8 @@ class Shard:
         self._knows_times = False
 
     def read_times(self, recipe: Recipe) -> None:
-        """Set `clock` and `due`. That is a pass over the keys, so only if the policy uses them."""
-        if recipe.policy.needs_times and not self._knows_times:
+        """Set `clock` and `due`. An archive is searched only if the policy uses them."""
+        if not self._knows_times and (recipe.policy.needs_times or not self.logs.is_archived):
             self._knows_times = True
             for key, _, clock, due in self.logs.heads():
                 self._note_times(key, clock, due)
@@ -109,9 +109,10 @@ class Shard:
         """Give each key its encoded batches. Returns the new entries."""
         self.read_times(recipe)
         (visit := Visit(self.logs, recipe, out)).apply(work, snapshot_at)
+        is_timed = recipe.policy.needs_times or self._due
         for entry in visit.entries:
             self.must_rewrite |= entry.kind == "dropped"
-            if self._knows_times and (entry.kind == "events" or entry.replaces_all):
+            if is_timed and (entry.kind == "events" or entry.replaces_all):
                 self._note_times(entry.key, entry.clock, entry.due)
         idle = micros(recipe.policy.expire_after)
         if idle != FOREVER and self.clock >= self._next_sweep:

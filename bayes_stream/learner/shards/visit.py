@@ -126,7 +126,7 @@ class Visit:
                     continue
                 pages = self._pages(life)
                 if life.learner.joiner.warm_bytes > max(share, _LEAST_WARM):
-                    life.learner.joiner.freeze(pages)
+                    life.freeze(pages)
                 self._sow(life.seed)
                 self._keep(life, life.entry_for(encoded, snapshot_at, holds, pages))
 

@@ -119,3 +119,23 @@ def test_keys_share_their_seed_and_keep_it_when_a_newer_one_comes(file, out, tmp
         plain.forget_records()
         plain.predict_learn_many(*zip(*((e["text"], e["label"]) for e in own)))
         assert Served(out).model(key).to_bytes() == plain.to_bytes()
+
+
+def test_a_log_and_manifest_from_a_backup_do_with_the_newer_index(file, out, tmp_path):
+    source = file("in.jsonl", jobs.lines_of(EVENTS[:200]))
+    jobs.run(out, source)
+    shutil.copytree(out, tmp_path / "backup", ignore=shutil.ignore_patterns("index-*"))
+    jobs.run(out, source, file("other.jsonl", jobs.lines_of(EVENTS[400:])))
+    shutil.copytree(tmp_path / "backup", out, dirs_exist_ok=True)
+    jobs.append(source, jobs.lines_of(EVENTS[200:]))
+    jobs.run(out, source)
+    jobs.run(tmp_path / "whole", source)
+    assert states(out) == states(tmp_path / "whole")
+
+
+def test_small_entries_count_as_waste_with_their_keys(tmp_path):
+    entries = [Entry("k" * 200, "events", b"few") for _ in range(100)]
+    size, waste = appending.begin(
+        tmp_path / "log-1.avro", {}, [*entries, Entry("k" * 200, "dropped", b"")]
+    )
+    assert 0.9 < waste / size < 1.2

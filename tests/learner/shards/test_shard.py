@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import bayes_stream as bs
-from bayes_stream.learner.shards import lives, visit
+from bayes_stream import hypotheses
+from bayes_stream.learner.shards import lives, origins, visit
 from tests import streams
 from tests.jobs import in_order
 from tests.learners import Driver
@@ -121,3 +122,36 @@ def test_a_block_touches_only_its_keys():
     driver = Driver().feed(*streams.events(300, keys=100))
     driver.log = []
     assert [entry.key for entry in driver.feed({"key": "k7", "text": "w1"}).log] == ["k7"]
+
+
+def test_a_block_that_gives_a_model_no_steps_is_harmless():
+    rates = {"low": hypotheses.Bernoulli(0.2), "high": hypotheses.Bernoulli(0.8)}
+    driver = Driver(bs.HypothesisPosterior(rates)).feed({"id": 1, "label": False})
+    assert driver.feed({"id": 1, "label": False}).report["duplicates"] == 1
+
+
+def test_a_seed_that_a_rewrite_left_out_is_stored_again():
+    (model := bs.AutoNB()).predict_learn_many(*streams.documents(50))
+    driver = Driver(model).feed(*streams.events(5000))
+    driver.shard.must_rewrite = True
+    assert driver.shard.take_rewrite(2)
+    driver.log = list(driver.shard.logs.entries())
+    assert [entry.kind for entry in driver.log] == ["snapshot"]
+    driver.feed({"key": "new", "text": "w1", "label": "c0"}).restart()
+    assert driver.learner("new").model.labels_learnt == 51
+
+
+def test_pages_that_scattered_labels_have_outdated_do_not_pile_up():
+    events = streams.events(6000)
+    driver = Driver(cache_bytes=0).feed(*(event | {"label": None} for event in events))
+    before, order = driver.shard.logs.nbytes, np.random.default_rng(0).permutation(6000)
+    for some in order[:1200].reshape(-1, 40).tolist():
+        driver.feed(*(events[n] | {"text": None} for n in some))
+        assert driver.shard.logs.nbytes < 4 * before
+
+
+def test_events_that_were_held_under_another_policy_are_released_at_the_end():
+    held = Driver(wait=100).feed({"text": "w1", "time": 1})
+    later = Driver()
+    later.log = list(origins.snapshots_of(held.shard, held.recipe))
+    assert (len(held.predictions), len(later.restart().finish().predictions)) == (0, 1)
