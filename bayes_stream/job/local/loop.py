@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from bayes_stream.job.local.graph import SliceGraph
 
 _SNAPSHOT_LAST = 0.25  # a snapshot at the end saves `show` and `predict` a replay
+_MOST_UNCOLLECTED = 80 << 20  # bytes; Beam leaves slices in cycles, too few to wake the collector
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
 
 
@@ -68,7 +69,7 @@ class LocalJob:
     ) -> None:
         """Told its `inputs`, a job that has learnt nothing may begin again with other settings."""
         self._publish = Topic.parse(publish) if publish else None
-        self._folder, self._names = Folder(out), inputs
+        self._folder, self._names, self._uncollected = Folder(out), inputs, 0
         try:
             self._stored = Stored(self._folder, given, start_from, inputs)
             self._graph: SliceGraph | None = None
@@ -190,7 +191,9 @@ class LocalJob:
         self._stored.save(stamp=change.stamp, positions=piece.positions, **fields)
         self._clock, self._due = change.clock, change.due
         self.progress.add(piece, change, totals)
-        if piece.full:  # Beam leaves a slice in cycles, too few for the collector to wake
+        self._uncollected += piece.size
+        if self._uncollected > _MOST_UNCOLLECTED:
+            self._uncollected = 0
             gc.collect(1)
 
     def _note_positions(self, piece: Slice) -> None:
