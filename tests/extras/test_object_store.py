@@ -11,8 +11,8 @@ from apache_beam.testing import test_stream
 import bayes_stream as bs
 from bayes_stream.beam import PredictAndLearn, WritePredictions, WriteReports
 from bayes_stream.formats import avro, latest, schemas, storage
+from bayes_stream.formats.reports import Reports
 from bayes_stream.job import results
-from bayes_stream.learner.output import blank_report
 from bayes_stream.monitoring.exporter import ReportCollector
 from tests import jobs, streams
 from tests.extras import stores
@@ -68,7 +68,7 @@ def test_the_exporters_cost_does_not_grow_with_the_jobs_age(store):
 
     def report(key, count, days_ago):
         name = f"part-{int((time.time() - 86_400 * days_ago) * 1e6)}-0.avro"
-        row = blank_report(key) | {"events": count, "records": count}
+        row = next(Reports.blank([key]).rows()) | {"events": count, "records": count}
         storage.write(f"{folder}/{name}", container.header, container.encode([row]))
 
     report("idle", 7, 400)
