@@ -11,7 +11,7 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import numba
 import numpy as np
@@ -27,7 +27,6 @@ ONE = np.uint64(1)  # a plain 1 would make an unsigned sum signed, and an index 
 # A decorator. Zeros and infinities are answers here, whatever a program has told NumPy of them.
 quietly = np.errstate(all="ignore")
 
-_Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPTIONS = {
     "nogil": True,
     "error_model": "numpy",
@@ -110,11 +109,11 @@ class _Cache(caching.FunctionCache):
             super().save_overload(signature, code)
 
 
-def kernel(function: _Function, **options: bool) -> _Function:
+def kernel[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
     dispatcher = numba.njit(fastmath=False, **_OPTIONS | options)(function)
     dispatcher._cache = _Cache(function)
-    return cast(_Function, dispatcher)
+    return cast(Function, dispatcher)
 
 
 def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -133,28 +132,28 @@ def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def inlined(function: _Function, fastmath: Any = False) -> _Function:
+def inlined[Function: Callable[..., Any]](function: Function, fastmath: Any = False) -> Function:
     """Compile a function that only kernels call."""
     compile_ = numba.njit(no_cpython_wrapper=True, fastmath=fastmath, **_OPTIONS)
-    return cast(_Function, compile_(function))
+    return cast(Function, compile_(function))
 
 
-def called(function: _Function) -> _Function:
+def called[Function: Callable[..., Any]](function: Function) -> Function:
     """As `kernel`, but not pasted into the kernels that call it, which then compile sooner."""
     return kernel(function, forceinline=False)
 
 
-def brief(function: _Function) -> _Function:
+def brief[Function: Callable[..., Any]](function: Function) -> Function:
     """As `kernel`, for one that takes less time than to hand the GIL to another thread would."""
     return kernel(function, nogil=False)
 
 
-def fused(function: _Function) -> _Function:
+def fused[Function: Callable[..., Any]](function: Function) -> Function:
     """As `inlined`, but a product and a sum may be one instruction, which rounds once."""
     return inlined(function, fastmath={"contract"})
 
 
-def vectorised(function: _Function) -> _Function:
+def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """As `fused`, and sums may be reordered so that they use vector instructions."""
     return inlined(function, fastmath={"reassoc", "contract", "nsz"})
 

@@ -10,14 +10,13 @@ under it, though it goes out of date when a kernel grows it.
 
 import math
 from collections.abc import Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from bayes_stream.compiled import Array, brief, called, inlined, signed
 from bayes_stream.instructions import arrays_at, calloc, free, madvise, memcpy, rows_at
 
-_Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 _ROW = 6
 _DATA, _OWNED, _ITEM, _SHAPE = range(4)  # an array's row; three axes, with ones before its own
 _COUNT, _CHANGES = range(2)  # the first row
@@ -152,11 +151,11 @@ def _without_contents(like: Any) -> Any:
     return _nested(like, (np.empty((0,) * array.ndim, array.dtype) for array in _flat(like)))
 
 
-class Shelf(Generic[_Arrays]):
+class Shelf[Arrays: tuple[Any, ...]]:
     __slots__ = "_arrays", "_changes", "_like", "_rows", "address"
     _free = staticmethod(_free_shelf)  # a module's names may go before its last shelf does
 
-    def __init__(self, arrays: _Arrays) -> None:
+    def __init__(self, arrays: Arrays) -> None:
         _free_shelf(_new(0)), _free(0)  # loads them now, which cannot be done as a program ends
         self._start(_new(len(_flat(arrays))), _without_contents(arrays))
         self._arrays: Any = self._like  # those that Python has been given, if any
@@ -199,12 +198,12 @@ class Shelf(Generic[_Arrays]):
             rows[1:, _OWNED] = 0
 
     @property
-    def arrays(self) -> _Arrays:
+    def arrays(self) -> Arrays:
         self._catch_up()
         return self._arrays
 
     @arrays.setter
-    def arrays(self, arrays: _Arrays) -> None:
+    def arrays(self, arrays: Arrays) -> None:
         self._catch_up()
         given = zip(_flat(arrays), _flat(self._arrays), _flat(self._like), strict=True)
         for index, (new, old, like) in enumerate(given, 1):

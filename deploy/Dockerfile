@@ -1,8 +1,8 @@
 # One image for Dataflow's template launcher, its workers, Flink's Python workers and the exporter.
 #   docker build --platform linux/amd64 -f deploy/Dockerfile -t bayes-stream .
-FROM gcr.io/dataflow-templates-base/python312-template-launcher-base AS launcher
+FROM gcr.io/dataflow-templates-base/python314-template-launcher-base AS launcher
 
-FROM apache/beam_python3.12_sdk:2.79.0
+FROM apache/beam_python3.14_sdk:2.79.0
 COPY --from=launcher /opt/google/dataflow/python_template_launcher /opt/google/dataflow/
 COPY pyproject.toml README.md LICENSE /source/
 COPY bayes_stream /source/bayes_stream

@@ -223,7 +223,7 @@ def _stop_on_signals() -> threading.Event:
 
 
 def _run_here(
-    run_job: Callable[..., "Progress"],
+    run_job: Callable[..., Progress],
     out: str,
     follow: bool,
     metrics: tuple[int, str] | None,

@@ -24,7 +24,7 @@ _REMEDIES = {
 }
 
 
-def lines(progress: "Progress", seconds: float, folder: str) -> Iterator[str]:
+def lines(progress: Progress, seconds: float, folder: str) -> Iterator[str]:
     totals, before = progress.totals, progress.all_time.get("records")
     if not (progress.read or progress.passed):
         yield (
@@ -64,7 +64,7 @@ def _files(outcomes: dict[str, str]) -> Iterator[str]:
         yield f"Passed over {_some(path for path in outcomes if outcomes[path] == why)}: {why}"
 
 
-def _fields(progress: "Progress") -> Iterator[str]:
+def _fields(progress: Progress) -> Iterator[str]:
     from bayes_stream.learner.intake.guesses import MISFITS
 
     if guessed := [f"{role} in {name!r}" for role, name in progress.guessed.items()]:
@@ -82,7 +82,7 @@ def _fields(progress: "Progress") -> Iterator[str]:
         yield f"Features: {_some(f'{name} ({kind})' for name, kind in progress.types.items())}"
 
 
-def _scores(progress: "Progress") -> Iterator[str]:
+def _scores(progress: Progress) -> Iterator[str]:
     totals = progress.totals
     if (scored := totals["scored"]) and "correct" in totals:
         baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
@@ -99,7 +99,7 @@ def _scores(progress: "Progress") -> Iterator[str]:
         yield progress.hints["unlabelled"]
 
 
-def _counts(progress: "Progress") -> Iterator[str]:
+def _counts(progress: Progress) -> Iterator[str]:
     totals, all_time = progress.totals, progress.all_time
     for count, what in (
         (progress.read_again, "Rejected rows that were read again"),
@@ -116,11 +116,11 @@ def _counts(progress: "Progress") -> Iterator[str]:
             yield f"{what}: {count:,.0f}"
 
 
-def _noted(progress: "Progress", kind: str) -> list[tuple[str, int]]:
+def _noted(progress: Progress, kind: str) -> list[tuple[str, int]]:
     return [(about, count) for (own, about), count in progress.notes.most_common() if own == kind]
 
 
-def _troubles(progress: "Progress", folder: str) -> Iterator[str]:
+def _troubles(progress: Progress, folder: str) -> Iterator[str]:
     if blanks := [f"{label!r} ({count:,})" for label, count in _noted(progress, "no label")]:
         yield f"Taken as no label: {_some(blanks)}. If one is a class, set no_label in [fields]."
     if progress.rows["waiting"] and progress.totals["pending_labels"] > 0:

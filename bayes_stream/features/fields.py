@@ -107,7 +107,7 @@ class Fields:
         for field in known:
             self.add(Field(*field))
 
-    def copy(self) -> "Fields":
+    def copy(self) -> Fields:
         twin = object.__new__(Fields)
         twin.__dict__ = self.__dict__.copy()
         twin.known, twin.texts = self.known.copy(), self.texts.copy()

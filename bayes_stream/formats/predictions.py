@@ -84,7 +84,7 @@ class Predictions:
         self.columns, self.own, self.timestamps = columns, own, timestamps
 
     @classmethod
-    def joined(cls, parts: Sequence["Predictions"]) -> "Predictions":
+    def joined(cls, parts: Sequence[Predictions]) -> Predictions:
         if len(parts) == 1:
             return parts[0]
         columns = {name: _joined([p.columns[name] for p in parts]) for name in parts[0].columns}

@@ -74,14 +74,14 @@ class Reports:
     class_figures: Array  # a row for each of `CLASS_FIGURES`, and a column for each of those names
 
     @classmethod
-    def blank(cls, keys: list[str], scheduled: bool = False, dropped: bool = False) -> "Reports":
+    def blank(cls, keys: list[str], scheduled: bool = False, dropped: bool = False) -> Reports:
         wholes = np.zeros((len(WHOLES), len(keys)), np.int64)
         wholes[:4].T[:] = scheduled, dropped, time.time_ns() // 1000, NO_TIME
         ratios = np.full((len(RATIOS), len(keys)), np.nan)
         return cls(keys, wholes, ratios, [None] * len(keys), [[]] * len(keys), _NO_CLASSES)
 
     @classmethod
-    def joined(cls, parts: Sequence["Reports"]) -> "Reports":
+    def joined(cls, parts: Sequence[Reports]) -> Reports:
         if len(parts) == 1:
             return parts[0]
         return cls(

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import zstandard
@@ -13,7 +13,6 @@ _MAGIC = b"BYST"
 _LARGE = 8 << 20
 _SIZE_BYTES = 8
 _ARRAY = 1  # the MessagePack extension type
-_Arrays = TypeVar("_Arrays", bound=tuple[Any, ...])
 
 
 class StateError(ValueError):
@@ -28,7 +27,7 @@ def named(arrays: Any) -> dict[str, Any]:
     return plain
 
 
-def from_named(kind: type[_Arrays], plain: Mapping[str, Any], tally: Any = None) -> _Arrays:
+def from_named[T: tuple[Any, ...]](kind: type[T], plain: Mapping[str, Any], tally: Any = None) -> T:
     """A copy of what `named` was given. A field that the stored tally lacks starts at zero."""
     arrays = {name: value.copy() for name, value in plain.items()}
     if tally:

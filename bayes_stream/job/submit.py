@@ -162,7 +162,7 @@ def _check_savepoint(savepoint: str, folder: str, flags: Mapping[str, str]) -> N
     metadata = metadata if metadata.endswith("_metadata") else storage.join(metadata, "_metadata")
     try:
         taken = FileSystems.last_updated(metadata)
-    except (OSError, ValueError):  # only the cluster can see it
+    except OSError, ValueError:  # only the cluster can see it
         return
     finals = (storage.join(folder, file.name) for file in shard_files(folder) if file.final)
     if max(map(FileSystems.last_updated, finals), default=0) > taken + 1:

@@ -22,7 +22,7 @@ class Topic(NamedTuple):
     options: dict[str, str]  # after the "?": for Kafka's clients, or Pub/Sub's attributes
 
     @classmethod
-    def parse(cls, url: str) -> "Topic":
+    def parse(cls, url: str) -> Topic:
         if not (parts := _ADDRESS.fullmatch(url)):  # it may hold a secret, so it is not repeated
             raise InputError(
                 "a topic is kafka://HOST:PORT/TOPIC or pubsub://PROJECT/NAME, with any settings,"
@@ -58,7 +58,7 @@ class Topic(NamedTuple):
         kind, _, where = value.partition(":")
         try:
             return os.environ[where] if kind == "env" else Path(where).read_text().rstrip("\r\n")
-        except (KeyError, OSError):
+        except KeyError, OSError:
             raise InputError(f"{name} of {self.url} is in {value}, which is not there") from None
 
     def require_no_secrets(self) -> None:

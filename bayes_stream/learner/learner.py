@@ -56,7 +56,7 @@ class Turn(msgspec.Struct):
     Joining may be some turns ahead of scoring, so if a report is due it notes its figures here.
     """
 
-    learner: "Learner"
+    learner: Learner
     steps: list[Step]
     source: str
     standing: tuple[int, ...] | None = None
@@ -210,7 +210,7 @@ class Learner:
         return state.dump(self.snapshot(whole))
 
     @classmethod
-    def from_bytes(cls, key: str, model: Model, policy: Policy, data: bytes) -> "Learner":
+    def from_bytes(cls, key: str, model: Model, policy: Policy, data: bytes) -> Learner:
         """`model` must have learnt nothing, unless the snapshot has none."""
         if (stored := msgspec.convert(state.load(data), Snapshot)).model is not None:
             model.restore(stored.model)

@@ -53,7 +53,7 @@ class Output:
     totals: Counter[str] = field(default_factory=Counter)  # how far the learners' tallies moved
     types: dict[str, str] = field(default_factory=dict)  # of the fields that they have read
 
-    def fresh(self) -> "Output":
+    def fresh(self) -> Output:
         return Output(self.top, self.kept)
 
 

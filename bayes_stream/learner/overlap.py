@@ -3,16 +3,14 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 
-def overlapped(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+def overlapped[Item, Result](
+    work: Callable[[Item], Result], items: Iterable[Item]
+) -> Iterator[Result]:
     """As `map`, but one thread does the work in order, while the caller makes the next item and
     uses the last result."""
-    begun: deque[Future[_Result]] = deque()
+    begun: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(1) as thread:
         for item in items:
             begun.append(thread.submit(work, item))

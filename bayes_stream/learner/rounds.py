@@ -35,7 +35,7 @@ def take_turns(work: Iterable[Work], out: Output | None = None, threaded: bool =
             round.finish(out)
 
 
-def _rounds(queue: deque[Work], waiting: deque[Work]) -> Iterator["_Round"]:
+def _rounds(queue: deque[Work], waiting: deque[Work]) -> Iterator[_Round]:
     """Keys with more turns come first again, as their models are in the processor's cache."""
     while queue:
         turns, going_on, size = [], [], 0
@@ -78,7 +78,7 @@ class _Round:
         if self._model.classifies:
             self._steps.classes[:] = [len(model.classes_) for model in models]
 
-    def forecast(self) -> "_Round":
+    def forecast(self) -> _Round:
         self._forecasts = self._forecast()
         self._due = [turn for turn in self._turns if turn.standing]
         self._of_models = [model_figures(turn.learner.model) for turn in self._due]

@@ -2,7 +2,7 @@
 #   JOB_DATA=/srv/bayes docker compose -f deploy/flink/compose.yml up
 # The task manager, its Python workers and the submitter must see JOB_DATA at the same path.
 x-flink: &flink
-  image: flink:1.20.3-java17
+  image: flink:2.1.3-java21
   volumes: ["${JOB_DATA:?set JOB_DATA to a folder that Flink may write to}:${JOB_DATA}"]
   environment:
     FLINK_PROPERTIES: |

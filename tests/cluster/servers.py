@@ -85,7 +85,7 @@ class Cluster:
     def __enter__(self):
         folder = self.folder
         flink = _FLINK_SETTINGS | {"execution.checkpointing.dir": (folder / "flink").as_uri()}
-        (folder / "flink-conf.yaml").write_text("".join(f"{k}: {v}\n" for k, v in flink.items()))
+        (folder / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in flink.items()))
         broker = _BROKER_SETTINGS | {"log.dirs": folder / "kafka"}
         (properties := folder / "kafka.properties").write_text(
             "".join(f"{k}={v}\n" for k, v in broker.items())
@@ -164,7 +164,7 @@ class Cluster:
             *(
                 "--runner=FlinkRunner",
                 f"--flink_master={FLINK}",
-                "--flink_version=1.20",
+                "--flink_version=2.1",
                 "--parallelism=2",
             ),
             f"--flink_job_server_jar={self.folder}/job-server.jar",

@@ -50,7 +50,7 @@ def explained(index: Path) -> Iterator[None]:
 
 def connected(index: Path, mode: str) -> sqlite3.Connection:
     address = f"{index.absolute().as_uri()}?mode={mode}"
-    database = sqlite3.connect(address, _PATIENCE, uri=True, check_same_thread=False)
+    database = sqlite3.connect(address, timeout=_PATIENCE, uri=True, check_same_thread=False)
     database.execute(f"PRAGMA cache_size = -{_CACHE}")
     return database
 
@@ -69,14 +69,14 @@ class Archive:
             os.close(self._file)
 
     @classmethod
-    def open(cls, log: Path, size: int) -> "Archive | None":
+    def open(cls, log: Path, size: int) -> Archive | None:
         """None unless the log is here, and has an index that reaches so far."""
         try:
             database = connected(index_of(log), "rw")  # to finish undoing a commit that was killed
             (covered,) = database.execute("SELECT size FROM covered").fetchone()
             reaches = size <= min(covered, log.stat().st_size)
             return cls(log, size, covered, database) if reaches else None
-        except (sqlite3.DatabaseError, FileNotFoundError):
+        except sqlite3.DatabaseError, FileNotFoundError:
             return None
 
     def _rows(self, query: str, *values: Any) -> list[Any]:

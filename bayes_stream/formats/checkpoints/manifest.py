@@ -28,7 +28,7 @@ class Manifest(msgspec.Struct):
     start: tuple[str, int] = ("", 0)  # what new keys start from, and a checksum of that
     corrected: bool = False  # whether the rejected rows are yet to be read again
     doubtful: dict[str, tuple[int, int]] = {}  # how files end whose last rows it took as whole
-    before: "Manifest | None" = None  # to go back to, if they were not
+    before: Manifest | None = None  # to go back to, if they were not
 
 
 class _Envelope(msgspec.Struct):

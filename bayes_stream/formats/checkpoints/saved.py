@@ -63,7 +63,7 @@ class Saved:
     def __bool__(self) -> bool:
         return bool(self._files or (self.manifest and self.manifest.log))
 
-    def required(self) -> "Saved":
+    def required(self) -> Saved:
         if not self:
             raise StateError(f"there is no checkpoint in {self._path}")
         return self

@@ -113,7 +113,7 @@ class Chunk(NamedTuple):
     def whole_places(self) -> list[str]:
         return [at if type(at) is str else f"{self.source}:{at}" for at in self.places]
 
-    def only(self, places: Collection[str]) -> "Chunk":
+    def only(self, places: Collection[str]) -> Chunk:
         """The records with these whole places."""
         chosen = [place in places for place in self.whole_places]
         parts = self.records, self.places, self.raws or ()
@@ -122,7 +122,7 @@ class Chunk(NamedTuple):
         return Chunk(self.source, records, at, raws or None, size, self.conventions)
 
     @classmethod
-    def of(cls, records: Sequence[Any], conventions: Conventions | None = None) -> "Chunk":
+    def of(cls, records: Sequence[Any], conventions: Conventions | None = None) -> Chunk:
         """Records that came from no place."""
         return cls("", records, [0] * len(records), conventions=conventions or Conventions())
 
@@ -211,5 +211,5 @@ def as_text(record: Any) -> str:
     """A record that did not come as text, for `rejected/`."""
     try:
         return json.dumps(record, ensure_ascii=False, default=str)
-    except (TypeError, ValueError, RecursionError):
+    except TypeError, ValueError, RecursionError:
         return f"a {type(record).__name__} that cannot be written as JSON"

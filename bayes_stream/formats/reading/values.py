@@ -38,11 +38,11 @@ class Conventions(msgspec.Struct, frozen=True):
     decimal: Literal[".", ","] | None = None
     day_first: bool | None = None
 
-    def completed_by(self, other: "Conventions") -> "Conventions":
+    def completed_by(self, other: Conventions) -> Conventions:
         day_first = other.day_first if self.day_first is None else self.day_first
         return Conventions(self.decimal or other.decimal, day_first)
 
-    def completed_from(self, cells: Iterable[Any]) -> "Conventions":
+    def completed_from(self, cells: Iterable[Any]) -> Conventions:
         """With the unknowns settled by those cells that can be read only one way."""
         marks: set[Any] = set()
         orders: set[bool] = set()

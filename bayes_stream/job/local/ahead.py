@@ -14,12 +14,11 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, closing, nullcontext, suppress
 from logging.handlers import QueueHandler
 from multiprocessing.connection import Connection, Pipe
-from typing import Any, TypeVar
+from typing import Any
 
 from bayes_stream.job.sources import Files, Options, by_kind
 
 WORTH_A_PROCESS = 4 << 20  # bytes of files; so many are read beside the learning, not between
-_Item = TypeVar("_Item")
 _LOG = logging.getLogger("bayes_stream")
 
 
@@ -41,7 +40,7 @@ class Helper:
                 start_new_session=True,
             )
 
-    def ahead(self, generate: Callable[[], Iterator[_Item]]) -> Generator[_Item, None, None]:
+    def ahead[Item](self, generate: Callable[[], Iterator[Item]]) -> Generator[Item]:
         """The items, errors and log messages of `generate()`, which starts at once."""
         with suppress(ConnectionError):  # receiving will say that it has died
             self._connection.send((generate, _LOG.getEffectiveLevel()))
@@ -59,11 +58,11 @@ def helper_for(names: Sequence[str]) -> AbstractContextManager[Helper | None]:
     return closing(Helper("bayes_stream.job.local.slices"))
 
 
-def _received(connection: Connection) -> Generator[Any, None, None]:
+def _received(connection: Connection) -> Generator[Any]:
     while True:
         try:
             message = connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise ChildProcessError("the process that reads the input has died") from None
         if isinstance(message, StopIteration):
             return

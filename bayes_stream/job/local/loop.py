@@ -163,7 +163,7 @@ class LocalJob:
             again=self._folder.rejected_places() if manifest.corrected else None,
         )
 
-    def _learn(self, block: Block, spooled: str | None) -> tuple["Commit", dict[str, Any]]:
+    def _learn(self, block: Block, spooled: str | None) -> tuple[Commit, dict[str, Any]]:
         if not self._stored.manifest.log:
             self._stored.begin(self._names)
         if not self._graph:

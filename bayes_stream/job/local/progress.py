@@ -39,7 +39,7 @@ class Progress:
     read_again: int = 0
     encoding: str = "utf-8"
 
-    def add(self, piece: "Slice", change: "Commit", all_time: Mapping[str, float]) -> None:
+    def add(self, piece: Slice, change: Commit, all_time: Mapping[str, float]) -> None:
         self.all_time, self.share = all_time, piece.share
         self.read += piece.records
         self.read_again += len(piece.again or ())
@@ -50,7 +50,7 @@ class Progress:
         for kind, cause in change.causes.items():
             self.causes.setdefault(kind, replace(cause, count=0)).count += cause.count
 
-    def note_keys(self, logs: "Logs") -> None:
+    def note_keys(self, logs: Logs) -> None:
         self.keys, by_form = logs.count_keys(), dict[str, list[str]]()
         for key, *_ in islice(logs.heads(), _MOST_COMPARED):
             by_form.setdefault(key.casefold(), []).append(key)

@@ -57,7 +57,7 @@ class Slicer:
     needs_times: bool
     again: Mapping[str, set[str]] | None  # places to read again, by source
 
-    def slices(self) -> Generator[Slice, None, None]:
+    def slices(self) -> Generator[Slice]:
         """Empty ones while a live input has nothing new."""
         with closing(Inputs(self.names, self.options)) as inputs:
             cutter, size = _Cutter(self, inputs), _FIRST_BYTES
@@ -114,7 +114,7 @@ class _Cutter:
                 return False
         return True
 
-    def again(self, chunks: Iterable[Chunk]) -> Generator[Slice, None, None]:
+    def again(self, chunks: Iterable[Chunk]) -> Generator[Slice]:
         places: list[str] = []
         for chunk in chunks:
             self.add([chunk])

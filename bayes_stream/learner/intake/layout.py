@@ -70,7 +70,7 @@ def lacks(name: str, present: Collection[Any]) -> str:
     return f"no field {name!r}; its fields are {', '.join(map(repr, present)):.500}.{guess}"
 
 
-def with_types(model: "Model", given: Iterable[tuple[str, str]]) -> "Model":
+def with_types(model: Model, given: Iterable[tuple[str, str]]) -> Model:
     """The model, told the types of some fields if it takes several."""
     if "types" not in model.settings():
         return model

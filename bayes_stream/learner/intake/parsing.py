@@ -153,7 +153,7 @@ class Parser:
         for path in self._paths:
             try:
                 lifted[path] = record[path] if path in record else cells.dig(record, path)
-            except (KeyError, RecursionError):
+            except KeyError, RecursionError:
                 continue
         return lifted
 

@@ -30,7 +30,7 @@ class Steps(NamedTuple):
     classes: Array  # by key: how many its model has after them
 
     @classmethod
-    def of(cls, steps: list[Step], ends: list[int]) -> "Steps":
+    def of(cls, steps: list[Step], ends: list[int]) -> Steps:
         columns = zip(*map(astuple, steps)) if steps else [()] * 7
         events, labels, weights, predicted, scored, held, widths = columns
         arrays = (

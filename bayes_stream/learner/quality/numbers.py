@@ -81,7 +81,7 @@ class NumberScores:
         self.shelf = _blank_shelf().copy()
 
     @staticmethod
-    def judge(each: Sequence["NumberScores"], steps: Steps, forecasts: Forecasts) -> Judged:
+    def judge(each: Sequence[NumberScores], steps: Steps, forecasts: Forecasts) -> Judged:
         """For drift, a prediction counts as a miss if the label is outside its 80% interval."""
         labels, (rows,) = np.fromiter(steps.labels, float), steps.scored.nonzero()
         means, stddevs, densities = _with_late(steps, forecasts.values, labels)[rows].T
@@ -102,7 +102,7 @@ class NumberScores:
         )
 
     @staticmethod
-    def fill(each: Sequence["NumberScores"], reports: Reports, names: Any) -> None:
+    def fill(each: Sequence[NumberScores], reports: Reports, names: Any) -> None:
         _fill_reports(addresses(each), reports.wholes, reports.ratios)
 
     def export(self) -> dict[str, Any]:

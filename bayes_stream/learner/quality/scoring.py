@@ -228,7 +228,7 @@ class ClassScores:
         self._pairs: list[int] = []  # of a true and a predicted class, yet to be counted there
 
     @staticmethod
-    def judge(each: Sequence["ClassScores"], steps: Steps, forecasts: Forecasts) -> Judged:
+    def judge(each: Sequence[ClassScores], steps: Steps, forecasts: Forecasts) -> Judged:
         """A miss is the class that was missed."""
         boards, verdicts = addresses(each), np.empty((len(steps.events), 7))
         verdicts[:, NOVELTY] = ABSENT if forecasts.novelty is None else forecasts.novelty
@@ -259,9 +259,7 @@ class ClassScores:
         return Judged(judged, misses, answered, answers, totals | {"scored": float(len(judged))})
 
     @staticmethod
-    def fill(
-        each: Sequence["ClassScores"], reports: Reports, names: list[list[str]] | None
-    ) -> None:
+    def fill(each: Sequence[ClassScores], reports: Reports, names: list[list[str]] | None) -> None:
         """With the classes too, if given their names, of which there may be more by now."""
         boards, widths = addresses(each), np.empty(len(each), np.int64)
         _fill_reports(boards, reports.wholes, reports.ratios, widths)

@@ -57,7 +57,7 @@ class Life(msgspec.Struct):
     reborn: bool = False
 
     @classmethod
-    def from_log(cls, key: str, log: list[Entry], logs: Logs, recipe: Recipe) -> "Life":
+    def from_log(cls, key: str, log: list[Entry], logs: Logs, recipe: Recipe) -> Life:
         """It has yet to `replay` its batches."""
         log = list(map(recipe.up_to_date, log))
         events, seed = [entry for entry in log if entry.kind == "events"], None

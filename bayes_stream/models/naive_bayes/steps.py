@@ -47,7 +47,7 @@ def together(turns: Turns, parts: list[tuple[range, Any]], only_texts: bool) -> 
     if only_texts and parts:
         places = np.array([place or (-1, NO_PARTNER) for _, (_, place) in parts])
         fields, partners = places.repeat([len(rows) for rows, _ in parts], axis=0).T
-        texts = turns.xs if len(rows) == len(turns.xs) else [turns.xs[row] for row in rows]
+        texts = turns.xs if len(rows) == len(turns.xs) else [turns.xs[at] for at in rows.tolist()]
         packed = pack_texts(texts, 0, 0)
         packed.parts["field"], packed.parts["partner"] = fields, partners
         mark_parts(accepted, packed.ends)

@@ -28,7 +28,9 @@ def test_class_scores_equal_scikit_learns():
     }
     assert {name: report[name] for name in expected} == pytest.approx(expected)
     names = [row["name"] for row in report["classes"]]
-    precision, recall, *_ = metrics.precision_recall_fscore_support(truth, said, labels=names)
+    precision, recall, *_ = metrics.precision_recall_fscore_support(
+        truth, said, labels=names, average=None
+    )
     assert [row["precision"] for row in report["classes"]] == pytest.approx(precision)
     assert [row["recall"] for row in report["classes"]] == pytest.approx(recall)
     matrix = driver.learner("k0").scores.confusion(4)

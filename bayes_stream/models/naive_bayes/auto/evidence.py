@@ -32,7 +32,7 @@ class AutoEvidence(Evidence):
             counting, learnt.nothing_learnt(counting.new_table(), *weighing, sample_size)
         )
 
-    def fresh(self) -> "AutoEvidence":
+    def fresh(self) -> AutoEvidence:
         return AutoEvidence(self.counting, *self._settings)
 
     @property

@@ -125,7 +125,7 @@ class Trial:
         standing = _Standing._make([labels / labels.sum(), *np.zeros((2, len(labels))), tally])
         return cls(old.fresh(), standing)
 
-    def copy(self) -> "Trial":
+    def copy(self) -> Trial:
         return Trial(self.rival.copy(), _Standing._make(each.copy() for each in self._standing))
 
     def run(

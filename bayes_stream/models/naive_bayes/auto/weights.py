@@ -40,7 +40,7 @@ class Weights:
                 self._first_weights.append(score.first_weights[kind])
         return rows
 
-    def with_fields(self, more: Sequence[Field]) -> "Weights":
+    def with_fields(self, more: Sequence[Field]) -> Weights:
         wider = copy.copy(self)
         wider.names, wider._first_weights = self.names.copy(), self._first_weights.copy()
         wider._first_of_kind, first = self._first_of_kind.copy(), len(self.places) - 1

@@ -95,7 +95,7 @@ class ExactEvidence(Evidence):
         if self.rule.variant == BERNOULLI:
             self.presence = presence.presence_of(self.table, self.rule.alpha)
 
-    def merge(self, other: "ExactEvidence", fields: Array, labels: Array) -> None:
+    def merge(self, other: ExactEvidence, fields: Array, labels: Array) -> None:
         self.table = upkeep.merge(self.table, other.table, fields, labels)
         self.evicted = int(self.table.tally["evicted"][0])
         shared = np.ix_(fields, labels)

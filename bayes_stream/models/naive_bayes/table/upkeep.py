@@ -35,7 +35,7 @@ class Cells(NamedTuple):
     extras: Array
     labels: Array
 
-    def where(self, chosen: Array) -> "Cells":
+    def where(self, chosen: Array) -> Cells:
         return Cells(*(column[chosen] for column in self))
 
 
