@@ -20,7 +20,7 @@ from bayes_stream.learner.intake.shapes import Content
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import Block, decode_block, encode_block, shard_of
 
-_BLOCK_BYTES, _RECORDS_AT_ONCE = 8 << 20, 500
+_BLOCK_BYTES, _LARGEST, _RECORDS_AT_ONCE = 8 << 20, 64 << 20, 500
 _EARLIEST = MIN_TIMESTAMP.micros + 1000  # runners keep milliseconds
 _LATEST = MAX_TIMESTAMP.micros
 _split = msgspec.msgpack.Decoder(list[msgspec.Raw]).decode
@@ -107,7 +107,8 @@ def gather(element: tuple[int, Iterable[bytes]], with_digest: bool) -> Iterator[
     for data in blocks:
         for key, batches in decode_block(data).batches.items():
             by_key[key] += _split(batches)
-        if (size := size + len(data)) >= 2 * _BLOCK_BYTES:
+        # Each block may have to load its keys again, so one with many keys is larger.
+        if (size := size + len(data)) >= min(max(len(by_key) << 16, 2 * _BLOCK_BYTES), _LARGEST):
             yield shard, _joined(by_key, digest)
             by_key, size = defaultdict(list), 0
     if by_key:
