@@ -19,6 +19,7 @@ _MODULES = {
     "BayesianRegression": "models.regression.linear",
     "HypothesisPosterior": "models.sequential.posterior",
     "PolynomialPosterior": "models.regression.polynomial",
+    "Served": "learner.serving",
     "hypotheses": "models.sequential.hypotheses",
     "load_model": "models.base",
     "tokenize": "features.bag",

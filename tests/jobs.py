@@ -51,11 +51,19 @@ def rows(folder):
 
 def checkpoint_bytes(out):
     """All that its files hold, with snapshots decompressed."""
-    found = [path.read_bytes() for path in Path(out, "checkpoint").iterdir()]
+    found = [path.read_bytes() for path in Path(out, "checkpoint").glob("*.*")]
     entries = rows(Path(out, "checkpoint"))
     packed = [row["data"][5:] for row in entries if row["data"][:4] == b"BYST"]
     packed += [row["data"] for row in entries if row["kind"] == "page"]
     return b"".join([*found, *map(zstandard.decompress, packed)])
+
+
+def everything_in(out):
+    """All that a job's files hold, decompressed, in lower case."""
+    files = [path for path in Path(out).rglob("*") if path.is_file()]
+    decoded = [repr(rows(Path(out, name))) for name in ("predictions", "reports", "rejected")]
+    found = [checkpoint_bytes(out), *map(Path.read_bytes, files), *map(str.encode, decoded)]
+    return b"".join(found).lower()
 
 
 def predictions(out):

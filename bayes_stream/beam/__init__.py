@@ -3,13 +3,15 @@
 from bayes_stream.beam.parallel import ModelHandler, TrainFn
 from bayes_stream.beam.sinks import WritePredictions, WriteRejected, WriteReports
 from bayes_stream.beam.transform import PredictAndLearn, Result
-from bayes_stream.learner.events import DropKey, Policy, RetireClass
+from bayes_stream.learner.events import DropKey, ForgetRecord, Policy, RenameClass, RetireClass
 
 __all__ = [
     "DropKey",
+    "ForgetRecord",
     "ModelHandler",
     "Policy",
     "PredictAndLearn",
+    "RenameClass",
     "Result",
     "RetireClass",
     "TrainFn",

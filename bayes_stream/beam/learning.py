@@ -21,12 +21,21 @@ from apache_beam.utils.timestamp import Timestamp
 from bayes_stream.beam.gathering import WINDOW_END
 from bayes_stream.beam.rows import Row
 from bayes_stream.beam.shard_state import ALLOWANCE, Backlog, ShardState, Stamp
+from bayes_stream.formats import storage
+from bayes_stream.formats.checkpoints import appending, logfile
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, furthest, shard_files
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reports import Reports
 from bayes_stream.formats.state import StateError
-from bayes_stream.learner.events import FOREVER, micros
+from bayes_stream.learner.events import (
+    FOREVER,
+    Batch,
+    Erasure,
+    decode_batches,
+    encode_batches,
+    micros,
+)
 from bayes_stream.learner.output import Cause, Output, causes_of
 from bayes_stream.learner.shards import origins
 from bayes_stream.learner.shards.cache import CACHE, COPYING, new_stamp
@@ -177,6 +186,9 @@ class Learn(beam.DoFn):
         )
         shard, backlog = cached or (self._load(number, head, bags), Backlog())
         entries, whole = shard.take(block, self._recipe, out), shard.take_rewrite(_GROWTH)
+        if out.totals["erasures"] and self._where.checkpoint:
+            self._erase_from_origin(number, block, head.launch or self._where.launch)
+            head.checkpointed = 0
         allowance = ALLOWANCE - self._written[number]
         written = self._state.write(
             head, bags, shard, backlog, data, None if whole else entries, allowance
@@ -230,6 +242,23 @@ class Learn(beam.DoFn):
             return list(origins.carried_over(saved, recipe, where.keyed, number, self._shards))
         return []
 
+    def _erase_from_origin(self, number: int, block: Block, launch: int) -> None:
+        """An earlier launch's file has to stay, in case this one is replayed."""
+        folder, work = self._where.checkpoint or "", dict[str, list[Batch]]()
+        for key, data in block.batches.items():
+            for batch in decode_batches(data):
+                if erasures := [event for event in batch.events if type(event) is Erasure]:
+                    work.setdefault(key, []).append(Batch("", [*erasures], batch.untyped))
+        for file in shard_files(folder):
+            if file.launch < launch and (file.shard, file.shards) == (number, self._shards):
+                with storage.open_file(path := storage.join(folder, file.name)) as opened:
+                    settings, entries = logfile.read(opened, path)
+                    shard = Shard(map(self._recipe.up_to_date, entries))
+                known = {key: encode_batches(work[key]) for key in shard.logs.last_stamps([*work])}
+                shard.apply(known, self._recipe, Output())
+                blocks = appending.blocks_of(shard.logs.entries())
+                storage.write(path, logfile.header(settings), *blocks)
+
     def _checkpoint(
         self, number: int, shard: Shard, head: Stamp, final: bool, fired: bool
     ) -> Checkpoint | None:
@@ -264,14 +293,14 @@ class Learn(beam.DoFn):
             self._has_warned, reason = True, out.rejected[0]["reason"]
             message = "A record went to `rejected`, and others may follow: %s"
             logging.getLogger(__name__).warning(message, reason)
-        yield from _gathered(out.predictions)
-        yield from (TaggedOutput(REPORTS, reports) for reports in _gathered(out.reports))
+        yield from gathered(out.predictions)
+        yield from (TaggedOutput(REPORTS, reports) for reports in gathered(out.reports))
         yield from (TaggedOutput(REJECTED, Row(rejected)) for rejected in out.rejected)
         if saved:
             yield TaggedOutput(CHECKPOINTS, saved)
 
 
-def _gathered(tables: list[Any]) -> Iterator[Any]:
+def gathered(tables: list[Any]) -> Iterator[Any]:
     ends = accumulate(map(len, tables))
     for _, some in groupby(tables, lambda _: next(ends) // _ROWS_AT_ONCE):
         yield type(tables[0]).joined(list(some))

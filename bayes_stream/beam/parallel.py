@@ -85,7 +85,7 @@ class ModelHandler(inference.ModelHandler[Any, inference.PredictionResult, Serve
         self._layout = Layout(**fields) if fields else None
 
     def load_model(self) -> Served:
-        return Served(self._checkpoint, self._allow_imports, self._layout)
+        return Served(self._checkpoint, self._allow_imports, self._layout, follow=False)
 
     def run_inference(
         self, batch: Sequence[Any], model: Served, inference_args: Any = None

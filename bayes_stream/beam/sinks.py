@@ -12,13 +12,14 @@ from apache_beam.runners.portability.fn_api_runner import FnApiRunner
 from apache_beam.transforms.window import GlobalWindows
 
 from bayes_stream.beam.gathering import LARGE_FILE, Gather, piece
-from bayes_stream.beam.learning import Checkpoint
+from bayes_stream.beam.learning import Checkpoint, gathered
 from bayes_stream.beam.rows import Run
 from bayes_stream.formats import avro, kept, schemas, storage
 from bayes_stream.formats.checkpoints import appending, logfile
 from bayes_stream.formats.checkpoints.saved import shard_files
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.storage import Part
+from bayes_stream.learner.output import Output
 
 _ROWS_AT_ONCE = 5000
 _LARGEST_FILE = 64 << 20
@@ -195,3 +196,17 @@ def write_checkpoint(shard: Checkpoint, folder: str) -> None:
     for other in older:
         if other not in needed:
             storage.delete(storage.join(folder, other.name))
+
+
+def write_without_a_pipeline(out: Output, folder: str) -> None:
+    """As the three sinks would, to their folders in one on this machine."""
+    for name, kind, schema, rows in (
+        ("predictions", _WritePredictions, None, out.predictions),
+        ("reports", _WriteReports, schemas.REPORT, out.reports),
+        ("rejected", _Write, schemas.REJECTED, out.rejected),
+    ):
+        (write := kind(storage.join(folder, name), schema)).setup()
+        write.start_bundle()
+        for each in rows if kind is _Write else gathered(rows):
+            write.process(each) if kind is _Write else write.process_batch(Run(each, 0, len(each)))
+        write.finish_bundle()

@@ -66,7 +66,7 @@ class PredictAndLearn(beam.PTransform):
         no_label: the labels that mean that there is none; by default "N/A", "NULL" and the like.
         edits: whether other content under a known id replaces that record, or is another.
         top: how many classes a prediction lists; 0 for all.
-        policy: order, memory limits and drift sensitivity.
+        policy: order, memory limits, drift sensitivity, and which predictions need review.
         checkpoint: a folder for portable checkpoints. A later pipeline given the same folder goes
             on from where this one ended. Flink needs it, since its `stop` discards Python's state.
         checkpoint_every: seconds between the checkpoints of a shard that keeps changing.
@@ -188,9 +188,9 @@ class PredictAndLearn(beam.PTransform):
         except TypeError:  # it has no schema
             given = {}
         own = [(c, Optional[given.get(n, Any)]) for n, c in zip(layout.keep, layout.kept_columns)]  # noqa: UP045
-        return row_type(
-            schemas.prediction(model.classifies, bool(model.hypothesis_names), False), own
-        )
+        reviews = self._recipe.policy.min_confidence is not None
+        schema = schemas.prediction(model.classifies, bool(model.hypothesis_names), False, reviews)
+        return row_type(schema, own)
 
     def _check_durability(self, pipeline: Any, bounded: bool) -> None:
         if runs_on_flink(pipeline) and not bounded and not self._checkpoint:

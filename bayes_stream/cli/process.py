@@ -6,8 +6,20 @@ import os
 import sys
 from functools import lru_cache
 
-from bayes_stream.cli import terminal
-from bayes_stream.cli.commands import app, beam_options
+import typer
+
+from bayes_stream.cli import amending, commands, running, terminal
+from bayes_stream.cli.running import beam_options
+
+app = typer.Typer(
+    help="Online Bayesian learning for Apache Beam.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for _module in running, commands, amending:
+    app.add_typer(_module.app)
 
 _OF_STORAGE = ("--s3_", "--aws_", "--hdfs_", "--azure_", "--blob_service_")
 

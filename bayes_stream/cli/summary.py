@@ -84,7 +84,14 @@ def _fields(progress: Progress) -> Iterator[str]:
 
 def _scores(progress: Progress) -> Iterator[str]:
     totals = progress.totals
-    if (scored := totals["scored"]) and "correct" in totals:
+    scored, all_time = totals["scored"], progress.all_time
+    if "reviews" in totals:
+        yield f"Sent to review: {totals['reviews']:,.0f} of {totals['records']:,.0f}"
+    if scored and all_time.get("unlabelled", 0) >= 1:
+        right = all_time["correct"] + all_time["expected"]
+        accuracy = right / (all_time["scored"] + all_time["unlabelled"])
+        yield f"Accuracy so far is about {accuracy:.1%}, allowing for which records were reviewed"
+    elif scored and "correct" in totals:
         baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
         yield f"Accuracy {totals['correct'] / scored:.1%} on {many(scored, 'label')} ({baseline})"
         yield from sorted_warning(scored, totals["majority_correct"], totals["repeat_correct"])

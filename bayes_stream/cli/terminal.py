@@ -33,7 +33,7 @@ def json_lines(rows: Iterable[Any]) -> None:
     sys.stdout.buffer.flush()
 
 
-def _figure(value: float | None, form: str) -> str:
+def figure(value: float | None, form: str) -> str:
     return "-" if value is None or value != value else format(value, form)
 
 
@@ -41,15 +41,15 @@ def many(count: float, noun: str) -> str:
     return f"{count:,.0f} {noun}{'s' * (count != 1)}"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range) -> None:
-    table = Table(box=None, pad_edge=False)
+def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range) -> None:
+    made = Table(box=None, pad_edge=False)
     for index, heading in enumerate(headings):
-        table.add_column(
+        made.add_column(
             printable(heading), justify="right" if index in numbers else "left", overflow="fold"
         )
     for row in rows:
-        table.add_row(*map(printable, row))
-    out.print(table)
+        made.add_row(*map(printable, row))
+    out.print(made)
 
 
 def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequence[float]) -> None:
@@ -66,12 +66,12 @@ def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequenc
     rows = (
         [
             r["key"] or "(all)",
-            *(_figure(r[f], form) for f, form in columns.values()),
+            *(figure(r[f], form) for f, form in columns.values()),
             sum(r["alarms"].values()),
         ]
         for r in reports
     )
-    _table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
+    table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
     for line in sorted_warning(*baselines):
         say(line)
     if keys > len(reports):
@@ -87,13 +87,13 @@ def details(report: Mapping[str, Any]) -> None:
         out.print()
         say(f"{title}{report['leading']} {status}")
         ranked = sorted(posterior.items(), key=lambda item: -item[1])[:_MOST_CLASSES]
-        _table(
+        table(
             ["hypothesis", "probability"], ((name, f"{p:.4g}") for name, p in ranked), range(1, 2)
         )
     if coefficients := report.get("coefficients"):
         out.print()
         terms = ((term, f"{value:.6g}") for term, value in coefficients.items())
-        _table([f"{title}term", "coefficient"], terms, range(1, 2))
+        table([f"{title}term", "coefficient"], terms, range(1, 2))
     elif keywords := report.get("keywords"):
         out.print()
         classes = sorted(report["classes"], key=lambda row: -row["labels"])[:_MOST_CLASSES]
@@ -101,13 +101,13 @@ def details(report: Mapping[str, Any]) -> None:
             (
                 row["name"],
                 f"{row['labels']:,}",
-                _figure(row["recall"], ".0%"),
+                figure(row["recall"], ".0%"),
                 ", ".join(keywords[row["name"]][:6]),
             )
             for row in classes
             if row["name"] in keywords
         )
-        _table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
+        table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
 
 
 def sorted_warning(scored: float, majority_right: float, repeat_right: float) -> Iterator[str]:

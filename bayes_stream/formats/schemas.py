@@ -26,13 +26,15 @@ def _array(items: Any) -> Schema:
 
 
 @cache
-def prediction(classifies: bool, hypotheses: bool, attempts: bool) -> Schema:
+def prediction(classifies: bool, hypotheses: bool, attempts: bool, reviews: bool) -> Schema:
     fields: dict[str, Any] = {"id": _TEXT, "time": _WHEN, "key": "string", "sequence": "long"}
     if classifies:
         fields |= {"prediction": _TEXT, "confidence": _NUMBER, "probabilities": _CHANCES}
         fields |= {"novelty": _NUMBER}
     else:
         fields |= {"mean": _NUMBER, "stddev": _NUMBER}
+    if reviews:
+        fields |= {"needs_review": "boolean"}
     fields |= {"label": _TEXT if classifies else _NUMBER, "learned": "long"}
     if hypotheses:
         fields |= {"leading": _TEXT, "posterior": _CHANCES}
@@ -43,16 +45,21 @@ def prediction(classifies: bool, hypotheses: bool, attempts: bool) -> Schema:
 
 def prediction_with(fields: Any) -> Schema:
     """The schema of a prediction that has these fields."""
-    return prediction("probabilities" in fields, "posterior" in fields, "attempt" in fields)
+    return prediction(
+        *(n in fields for n in ("probabilities", "posterior", "attempt", "needs_review"))
+    )
 
 
 PREDICTION_FIELDS = {
-    field["name"] for kind in (True, False) for field in prediction(kind, True, True)["fields"]
+    field["name"]
+    for kind in (True, False)
+    for field in prediction(kind, True, True, True)["fields"]
 }
 
 REJECTED = _record(
     "Rejected",
-    {"key": _TEXT, "place": "string", "raw": "string", "code": "string", "reason": "string"},
+    {"key": _TEXT, "place": "string", "raw": "string", "code": "string", "reason": "string"}
+    | {"id": _TEXT},
 )
 
 REJECT_CODES = (
@@ -85,6 +92,7 @@ COUNTERS = (
     "expired_labels",
     "late_events",
     "improvements",
+    "reviews",
 )
 LEVELS = ("pending_records", "pending_labels", "held_events", "evicted_words", "state_bytes")
 SCORES = (

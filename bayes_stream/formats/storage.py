@@ -105,7 +105,12 @@ def append(path: str | Path, *parts: Part) -> None:
 
 def replace(source: str | Path, target: str | Path) -> None:
     os.replace(source, target)
-    folder = os.open(Path(target).parent, os.O_RDONLY)
+    sync(Path(target).parent)
+
+
+def sync(path: Path) -> None:
+    """A folder, so that its files' names are on disk."""
+    folder = os.open(path, os.O_RDONLY)
     try:
         os.fsync(folder)
     finally:

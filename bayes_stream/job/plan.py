@@ -12,7 +12,7 @@ from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import Reading
 from bayes_stream.formats.state import StateError
-from bayes_stream.job.settings import Job, job_from, merged, model_from
+from bayes_stream.job.settings import Job, job_from, kind_named, made, merged, model_from
 from bayes_stream.job.sources import Files, Options, by_kind
 from bayes_stream.job.sources.listing import Listing
 from bayes_stream.job.topics import topics_in
@@ -101,7 +101,6 @@ def make_plan(
 ) -> Plan:
     """`settings` and `stored` are what an earlier run left in the folder `where`, if any."""
     job = job_from(merged(remembered(settings, stored), given))
-    model = model_from(job.model) if job.model else None
     if settings:  # the folder's own state comes before any other
         require_same({"policy": settings["policy"]}, {"policy": job.stream}, where)
         changes = _changes(stored, job.fields, has_learnt, where)
@@ -109,22 +108,23 @@ def make_plan(
             changes.keys() - {"keep"} or msgspec.convert(stored["input"], Reading) != job.input
         )
         layout = msgspec.structs.replace(stored_layout(stored), **changes)
-        return Plan(
-            job, _continued(settings["model"], model, job, where), None, layout, bool(corrected)
-        )
+        return Plan(job, _continued(settings["model"], job, where), None, layout, bool(corrected))
     if start_from and storage.is_file(start_from):
         trained = load_model(storage.read(start_from) or b"", job.allow_imports)
-        model = _continued(trained.description(), model, job, start_from)
+        model = _continued(trained.description(), job, start_from)
         model.restore(trained.export())
         return Plan(job, model, None, _with_text(job.fields, Layout(), model))
     if start_from:
         start = Saved(start_from).required()
-        model = _continued(start.settings["model"], model, job, start_from)
+        model = _continued(start.settings["model"], job, start_from)
         layout = job.fields
-        if layout.features and (served := Served(start_from, allow_imports=True)).keys:
+        if (
+            layout.features
+            and (served := Served(start_from, allow_imports=True, follow=False)).keys
+        ):
             layout = _with_text(layout, served.layout, served.learner(max(served.keys)).model)
         return Plan(job, model, start, layout)
-    return Plan(job, model or model_from({}), None, job.fields)
+    return Plan(job, model_from(job.model), None, job.fields)
 
 
 def remembered(settings: Mapping[str, Any], stored: Mapping[str, Any]) -> dict[str, Any]:
@@ -157,14 +157,17 @@ def _with_text(layout: Layout, earlier: Layout, trained: Model) -> Layout:
     return layout
 
 
-def _continued(earlier: Mapping[str, Any], asked: Model | None, job: Job, where: str) -> Model:
+def _continued(earlier: Mapping[str, Any], job: Job, where: str) -> Model:
     """The earlier model, with any change that was asked for and that its state can bear."""
-    if asked is None:
-        return build(earlier, job.allow_imports)
-    if job.model.keys() - asked.adjustable or earlier["kind"] != asked.description()["kind"]:
-        require_same_model(_comparable(earlier), _comparable(asked.description()), where)
-    changes = {name: job.model[name] for name in asked.adjustable if name in job.model}
-    return build({**earlier, "settings": earlier["settings"] | changes}, allow_imports=True)
+    model = build(earlier, job.allow_imports or "kind" in job.model or "hypotheses" in job.model)
+    adjustable = model.settings().keys() & model.adjustable
+    changes = {name: value for name, value in job.model.items() if name in adjustable}
+    if job.model.keys() - changes.keys() - {"kind"}:
+        asked = model_from(job.model).description()
+        require_same_model(_comparable(earlier), _comparable(asked), where)
+    elif "kind" in job.model and (kind := kind_named(job.model["kind"])) is not type(model):
+        require_same({"kind": type(model).__name__}, {"kind": kind.__name__}, where)
+    return made(type(model), model.settings() | changes, "the model") if changes else model
 
 
 def _comparable(description: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Sending predictions to a topic, as JSON."""
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import apache_beam as beam
@@ -46,6 +47,13 @@ class _ToKafka(beam.DoFn):
         self._producer.flush()
         if self._errors:
             raise OSError(f"cannot publish to {self._topic.url}: {self._errors[0].str()}")
+
+
+def publish_now(rows: Iterable[Any], topic: Topic) -> None:
+    (sender := _ToKafka(topic)).start_bundle()
+    for row in rows:
+        sender.process(row)
+    sender.finish_bundle()
 
 
 def _message(row: Any) -> bytes:

@@ -63,7 +63,7 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
     from bayes_stream.learner.reporting import report_on
     from bayes_stream.learner.serving import Served
 
-    served = Served(folder)
+    served = Served(folder, follow=False)
     for report in wanted:
         learner = served.learner(report["key"])
         model = learner.model

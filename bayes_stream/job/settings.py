@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+import math
 import re
 import tomllib
 from collections.abc import Mapping
@@ -106,7 +107,7 @@ def model_from(table: Mapping[str, Any]) -> Model:
     """The model that a job file's `[model]` table declares."""
     settings = dict(table)
     name = settings.pop("kind", "hypotheses" if "hypotheses" in settings else "auto")
-    kind = _own(name, Model) or getattr(bayes_stream, _choice("model", name, MODELS))
+    kind = kind_named(name)
     if name == "hypotheses":
         declared = settings.get("hypotheses")
         if not declared or not isinstance(declared, dict):
@@ -114,7 +115,11 @@ def model_from(table: Mapping[str, Any]) -> Model:
                 "this model needs [model.hypotheses.NAME] tables in a --config file"
             )
         settings["hypotheses"] = {name: _hypothesis(name, h) for name, h in declared.items()}
-    return _made(kind, settings, f"the {name} model")
+    return made(kind, settings, f"the {name} model")
+
+
+def kind_named(name: Any) -> Any:
+    return _own(name, Model) or getattr(bayes_stream, _choice("model", name, MODELS))
 
 
 def _hypothesis(name: str, table: Any) -> Any:
@@ -126,7 +131,7 @@ def _hypothesis(name: str, table: Any) -> Any:
         kind = _own(given, hypotheses.Hypothesis) or _choice(
             "kind of hypothesis", given, HYPOTHESES
         )
-        return _made(kind, settings, f"hypothesis {name!r}")
+        return made(kind, settings, f"hypothesis {name!r}")
     if str(settings["model"]).startswith("river"):
         raise SettingsError(
             f"hypothesis {name!r}: a river model has no pickle-free state for a job"
@@ -149,12 +154,14 @@ def _choice(what: str, name: Any, choices: Mapping[str, Any]) -> Any:
     return choices[name]
 
 
-def _made(kind: Any, settings: Mapping[str, Any], what: str) -> Any:
+def made(kind: Any, settings: Mapping[str, Any], what: str) -> Any:
     accepted = list(inspect.signature(kind.__init__).parameters)[1:]
     for name in settings.keys() - accepted:
         close = difflib.get_close_matches(name, accepted, 1)
         guess = f" Did you mean {close[0]!r}?" if close else ""
         raise SettingsError(f"{what} has no setting {name!r}, only {', '.join(accepted)}.{guess}")
+    if settings.get("half_life") == math.inf:  # neither a flag nor TOML can say None
+        settings = {**settings, "half_life": None}
     try:
         return kind(**settings)
     except (TypeError, ValueError, AttributeError) as error:

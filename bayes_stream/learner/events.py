@@ -2,7 +2,7 @@
 
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
+from typing import Any, ClassVar
 
 import msgspec
 
@@ -18,7 +18,7 @@ class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
 
 
 class Event(_Stored, tag=0):
-    """A record, a label for one, or both."""
+    """A record, a label for one, or both. With neither, it takes back the label of its id."""
 
     x: Any = None  # None for a label alone; empty if the fields were there but blank
     label: str | float | None = None
@@ -37,6 +37,7 @@ class Rejection(_Stored, tag=1):
     reason: str = ""
     raw: str = ""
     place: int | str = 0
+    id: str | None = None
 
 
 class Release(_Stored, tag=2):
@@ -53,7 +54,23 @@ class Drop(_Stored, tag=4):
     pass
 
 
-AnyEvent = Event | Rejection | Release | Retirement | Drop
+class Erasure(_Stored, tag=5):
+    id: str
+    x: Any = None  # the record, for a key that no longer holds it
+
+
+class Renaming(_Stored, tag=6):
+    old: str
+    new: str
+
+
+class Ageing(_Stored, tag=7):
+    """Let go of the learnt records that are too old by now."""
+
+    now: int
+
+
+AnyEvent = Event | Rejection | Release | Retirement | Drop | Erasure | Renaming | Ageing
 
 
 class Untyped(_Stored):
@@ -96,6 +113,25 @@ class RetireClass(msgspec.Struct, frozen=True):
     label: Any
 
 
+class RenameClass(msgspec.Struct, frozen=True):
+    """An element that renames a key's class, or merges it into another. Later labels follow."""
+
+    key: Any
+    old: Any
+    new: Any
+
+
+class ForgetRecord(msgspec.Struct, frozen=True):
+    """An element that unlearns a record and erases its content from a key's state.
+
+    Give the `record` again if it was learnt too long ago for the key to hold it still.
+    """
+
+    key: Any
+    id: Any
+    record: Any = None
+
+
 class RefusalError(ValueError):
     """One event will not do, and goes to `rejected` under this code."""
 
@@ -116,15 +152,24 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     expire_after: float | None = None  # forget a key that has been idle this long
     drift_delta: float = 0.002  # ADWIN's sensitivity: larger notices sooner, and errs more
     max_ids: int = 10_000_000  # records beyond those remembered, known again by a digest
+    max_remembered_age: float | None = None  # of a learnt record that is kept whole
+    min_confidence: float | None = None  # below which a prediction `needs_review`
+    audit: float = 0.0  # the share of the others that is sent to review too
+
+    adjustable: ClassVar = "max_remembered_age", "min_confidence", "audit"  # under stored state
 
     def __post_init__(self) -> None:
         for name, value in msgspec.structs.asdict(self).items():
             require(value is None or 0 <= value < 1e12, name, value, "zero or more")
         require(0 < self.drift_delta < 1, "drift_delta", self.drift_delta, "between 0 and 1")
+        for name, share in ("min_confidence", self.min_confidence), ("audit", self.audit):
+            require((share or 0) <= 1, name, share, "from 0 to 1")
+        is_gated = self.min_confidence is not None
+        require(is_gated or not self.audit, "audit", self.audit, "given with min_confidence")
 
     @property
     def needs_times(self) -> bool:
-        return (self.wait, self.max_age, self.expire_after) != (None,) * 3
+        return (self.wait, self.max_age, self.expire_after, self.max_remembered_age) != (None,) * 4
 
     @property
     def most_kept(self) -> int:
@@ -159,7 +204,7 @@ def rejection_of(event: Event, code: str, reason: str) -> Rejection:
     content = event.x if isinstance(event.x, dict) else {"text": event.x}
     given = ((name, v) for name, v in (parts | content).items() if v is not None)
     raw = as_text({name: v.decode() if type(v) is bytes else v for name, v in given})
-    return Rejection(code, reason, raw, event.place)
+    return Rejection(code, reason, raw, event.place, event.id)
 
 
 encode_batches = msgspec.msgpack.Encoder().encode

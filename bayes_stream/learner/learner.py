@@ -10,21 +10,30 @@ from bayes_stream.formats import schemas, state
 from bayes_stream.formats.columns import NO_TIME
 from bayes_stream.learner.events import (
     FOREVER,
+    Ageing,
+    AnyEvent,
     Batch,
+    Erasure,
     Event,
     Policy,
+    RefusalError,
     Rejection,
     Release,
+    Renaming,
     Retirement,
+    Untyped,
     full_place,
+    micros,
     rejection_of,
 )
 from bayes_stream.learner.intake.classes import Classes
 from bayes_stream.learner.intake.fields import Intake, Known
 from bayes_stream.learner.intake.joining import Joiner, JoinState, Step
+from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.ordering import Orderer, OrderState
 from bayes_stream.learner.output import Rejects
 from bayes_stream.learner.quality.alarms import Alarms, AlarmState
+from bayes_stream.learner.quality.drift import ShiftWatch
 from bayes_stream.learner.quality.numbers import NumberScores
 from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.models.base import Model
@@ -48,6 +57,8 @@ class Snapshot(msgspec.Struct):
     join: JoinState
     alarms: AlarmState
     fields: Known
+    renamed: dict[str, str] = {}
+    origin: int = 0
 
 
 class Turn(msgspec.Struct):
@@ -79,7 +90,7 @@ class Learner:
     """
 
     def __init__(self, key: str, model: Model, policy: Policy) -> None:
-        self.key, self.model = key, model
+        self.key, self.model, self.policy = key, model, policy
         self.counters = counters = _NO_COUNTS.copy()
         self.rejects = Rejects(key)
         self.refused = 0  # by the model, which joining cannot foresee, so not among those counts
@@ -91,6 +102,9 @@ class Learner:
         self.alarms = Alarms(policy, classes)
         self.clock: int | None = None  # the latest event time
         self.unreported = False
+        self.origin = 0  # the stamp of the seed that it started from
+        # Set until its storage is rid of what it has let go. Erased records are listed, for seeds.
+        self.erased: list[Event] | None = None
 
     @property
     def due(self) -> int | None:
@@ -131,7 +145,7 @@ class Learner:
 
     def take(self, batch: Batch, ahead: Sequence[Batch] = ()) -> Generator[Turn | None, None, bool]:
         """`ahead` holds the key's batches in this block. Returns whether any event was changed."""
-        self.rejects.source = batch.source
+        self.rejects.source, untyped = batch.source, batch.untyped
         changed = self.intake.take(batch, self.joiner.record_with, ahead)
         for kind, run in groupby(batch.events, type):
             events: list[Any] = list(run)
@@ -142,7 +156,7 @@ class Learner:
                 yield from self._turns(self._orderer.order(events, batch.source))
             else:
                 for event in events:
-                    yield from self._obey(event)
+                    yield from self._obey(event, untyped)
             self.unreported |= kind is not Event or self._orderer.due is not None
         return changed
 
@@ -154,7 +168,7 @@ class Learner:
             self.joiner.give_up(held, why)
             self.unreported = True
 
-    def _obey(self, event: Rejection | Release | Retirement) -> Work:
+    def _obey(self, event: AnyEvent, untyped: Untyped | None) -> Work:
         if isinstance(event, Rejection):
             self.rejects.add(event)
         elif isinstance(event, Release):
@@ -162,16 +176,59 @@ class Learner:
         else:
             yield None
             try:
-                self._retire(event.label)
+                match event:
+                    case Retirement(name):
+                        self._retire(name)
+                    case Renaming(old, new):
+                        self.rename(old, new)
+                    case Erasure(id, x):
+                        self.erase(id, x if x is None else self.intake.read(x, untyped))
+                    case Ageing(now):
+                        self.joiner.age(now, micros(self.policy.max_remembered_age))
+                        self.erased = self.erased or []
             except ValueError as error:
-                self.rejects.refuse(Event(label=event.label), "bad_value", str(error))
+                code = error.code if isinstance(error, RefusalError) else "bad_value"
+                asked = Event(label=getattr(event, "label", None), id=getattr(event, "id", None))
+                self.rejects.add(rejection_of(asked, code, str(error)), counted=False)
 
     def _retire(self, name: str) -> None:
         if (column := self.classes.find(name) if self.classes else None) is None:
             raise ValueError(f"there is no class {name!r} to retire")
         self.model.retire_class(self.model.classes_[column])
-        self.joiner.forget_class(column)
+        self.joiner.move_class(column, None)
         self.counters["learned"] -= self.scores.forget_class(column)
+
+    def rename(self, old: str, new: str) -> tuple[int, int] | None:
+        """As `Classes.rename`."""
+        if not self.classes:
+            raise ValueError("this model predicts numbers, and has no classes to rename")
+        if merged := self.classes.rename(old, new):
+            self.joiner.move_class(*merged)
+            self.scores.merge_class(*merged, self.joiner.records.all())
+            self.alarms.shifts = ShiftWatch()  # or the merger would pass for drift
+        return merged
+
+    def erase(self, id: str, x: Any) -> None:
+        self.erased = erased = self.erased or []
+        unordered = self._orderer.take(id)
+        for held in (found := self.joiner.erase(id, x)):
+            self.unlearn(held)
+        erased += [e for e in (*(held.event for held in found), *unordered) if e.x is not None]
+        self.alarms.forget_records()
+        if x is not None:
+            erased.append(Event(x, id=id))
+        if not (found or unordered):
+            raise RefusalError("no_record", f"there is no record with the id {id!r}")
+
+    def unlearn(self, held: Held) -> None:
+        """As far as the model can, and with the words that only this record had."""
+        if held.event.x is not None:
+            is_learnt, label = held.label == held.label, held.label
+            y = self.classes.values[int(label)] if self.classes and is_learnt else label
+            self.model.erase_one(held.event.x, y if is_learnt else None, held.event.weight)
+            self.counters["learned"] -= bool(
+                is_learnt and held.event.weight and self.model.can_unlearn
+            )
 
     def _turns(self, events: list[Event]) -> Iterator[Turn]:
         start, counters, source = 0, self.counters, self.rejects.source
@@ -204,6 +261,8 @@ class Learner:
             join=self.joiner.export(whole),
             alarms=self.alarms.export(),
             fields=self.intake.known,
+            renamed=self.classes.renamed if self.classes else {},
+            origin=self.origin,
         )
 
     def to_bytes(self, whole: bool = True) -> bytes:
@@ -218,6 +277,9 @@ class Learner:
         learner.counters |= {name: stored.counters.get(name, 0) for name in _NO_COUNTS}
         learner.rejects.counts.update(stored.rejects)
         learner.clock, learner.intake = stored.clock, Intake(model, stored.fields)
+        learner.origin = stored.origin
+        if learner.classes and stored.renamed:
+            learner.classes.follow(stored.renamed)
         learner.scores.restore(stored.scores)
         learner._orderer.restore(stored.order)
         learner.joiner.restore(stored.join)

@@ -52,6 +52,7 @@ class Output:
     rejected: list[dict[str, Any]] = field(default_factory=list)
     totals: Counter[str] = field(default_factory=Counter)  # how far the learners' tallies moved
     types: dict[str, str] = field(default_factory=dict)  # of the fields that they have read
+    unreported: set[str] | None = None  # if given, keys are listed here and not reported on
 
     def fresh(self) -> Output:
         return Output(self.top, self.kept)
@@ -69,7 +70,7 @@ class Rejects:
 
     def add(self, rejection: Rejection, counted: bool = True) -> None:
         row = {"key": self._key or None, "place": full_place(self.source, rejection.place)}
-        self.rows.append(row | {n: getattr(rejection, n) for n in ("raw", "code", "reason")})
+        self.rows.append(row | {n: getattr(rejection, n) for n in ("raw", "code", "reason", "id")})
         if counted:
             self.counts[rejection.code] = self.counts.get(rejection.code, 0) + 1
 

@@ -1,16 +1,21 @@
 """Reports on many learners at once."""
 
 from collections.abc import Sequence
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from bayes_stream.formats.reports import WHOLES, Reports
+from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
 from bayes_stream.learner.learner import STANDING, Learner
 
 ModelFigures = tuple[int, int, dict[str, Any] | None]  # its evicted words, its size, and details
 _REPORTED = np.array([WHOLES.index(name) for name in STANDING if name in WHOLES])
-_AFTER_SCORING = np.array([*map(WHOLES.index, ("records", "labels", "learned", "improvements"))])
+_COUNTED_LAST = "records", "labels", "learned", "reviews"
+_AFTER_SCORING = np.array([*map(WHOLES.index, (*_COUNTED_LAST, "improvements"))])
+_counted_last = itemgetter(*_COUNTED_LAST)
+_SCORED, _CORRECT = WHOLES.index("scored"), WHOLES.index("correct")
+_ACCURACY, _RECENT_ACCURACY = RATIOS.index("accuracy"), RATIOS.index("recent_accuracy")
 _EVICTED, _SIZE = WHOLES.index("evicted_words"), WHOLES.index("state_bytes")
 
 
@@ -37,7 +42,7 @@ def reports_on(
     reports, counts = Reports.blank([learner.key for learner in learners], scheduled), []
     for index, (learner, rejected, (_, _, details)) in enumerate(zip(learners, rejects, models)):
         own, alarms = learner.counters, learner.alarms
-        counts.append((own["records"], own["labels"], own["learned"], alarms.improvements))
+        counts.append((*_counted_last(own), alarms.improvements))
         if details or rejected or learner.refused or alarms.counts or alarms.improvements:
             reports.details[index] = (details or {}) | {
                 "rejects": learner.rejects_with(rejected),
@@ -51,7 +56,19 @@ def reports_on(
     reports.wholes[_SIZE] += sizes
     names = None if brief else [learner.names for learner in learners]
     learners[0].scores.fill([learner.scores for learner in learners], reports, names)
+    if learners[0].alarms.review:
+        _allow_for_review(reports, [learner.alarms.review for learner in learners])
     return reports
+
+
+def _allow_for_review(reports: Reports, reviews: Sequence[Any]) -> None:
+    for index, review in enumerate(reviews):
+        if scored := reports.wholes[_SCORED, index]:
+            unlabelled, expected = review.beyond_labels()
+            right = reports.wholes[_CORRECT, index] + expected
+            reports.ratios[_ACCURACY, index] = right / (scored + unlabelled)
+            if (recent := review.recent_accuracy) is not None:
+                reports.ratios[_RECENT_ACCURACY, index] = recent
 
 
 def reports_now(learners: Sequence[Learner], brief: bool = False, standings: Any = None) -> Reports:

@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, chain, compress
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -18,6 +18,7 @@ from bayes_stream.learner.output import Output, forecast_columns, predictions_of
 from bayes_stream.learner.overlap import overlapped
 from bayes_stream.learner.quality.drift import ANSWER, MISS, Change
 from bayes_stream.learner.quality.judging import Judged, Steps
+from bayes_stream.learner.quality.review import ACT, Review, routes_of
 from bayes_stream.learner.reporting import model_figures, reports_on
 from bayes_stream.models.base import Turns
 
@@ -100,7 +101,9 @@ class _Round:
             np.sign(steps.weights),
         )
         sums = sums.cumsum(axis=1)
-        before = self._watch_and_count(judged, sums)
+        self._routes: Any = None
+        self._sure_changes: dict[str, list[tuple[int, Change]]] = {}
+        before = self._watch_and_count(self._review(judged, out), sums)
         if out is None:
             return
         out.totals.update(judged.totals)
@@ -110,6 +113,36 @@ class _Round:
             figures = [turn.standing for turn in due], [turn.rejects for turn in due]
             reporting = [turn.learner for turn in due]
             out.reports.append(reports_on(reporting, *figures, self._of_models, scheduled=True))
+
+    def _review(self, judged: Judged, out: Output | None) -> Judged:
+        """Route the predictions, and watch the errors of sure ones. Returns the other errors."""
+        steps, learners, confidences = self._steps, self._learners, judged.confidences
+        if (policy := learners[0].policy).min_confidence is None or confidences is None:
+            return judged
+        keys = np.array([each.key for each in learners], object).repeat(np.diff([0, *steps.ends]))
+        routes = routes_of(policy, keys.tolist(), [e.id for e in steps.events], confidences)
+        for row in steps.held_rows(predicted=True):
+            steps.held[row].route = int(routes[row])
+        for row in steps.held_rows(predicted=False):
+            routes[row] = steps.held[row].route
+        self._routes, right = routes, np.full(len(routes), -1.0)
+        right[rows := judged.judged] = judged.misses < 0
+        is_sure = confidences[rows] >= policy.min_confidence
+        watched = is_sure & ((routes[rows] != ACT) | steps.predicted[rows])
+        sure_rows, sure_misses = rows[watched], judged.misses[watched].astype(MISS)
+        for learner, start, stop in zip(learners, [0, *steps.ends], steps.ends):
+            own, review = slice(start, stop), cast(Review, learner.alarms.review)
+            unlabelled, expected = review.beyond_labels()
+            review.add(routes[own], confidences[own], steps.predicted[own], right[own])
+            reviews = int(np.count_nonzero(steps.predicted[own] & (routes[own] != ACT)))
+            learner.counters["reviews"] += reviews
+            if out:
+                more = np.subtract(review.beyond_labels(), (unlabelled, expected)).tolist()
+                out.totals.update(dict(zip(("unlabelled", "expected"), more)), reviews=reviews)
+            first, last = sure_rows.searchsorted([start, stop])
+            changes = learner.alarms.sure_errors.watch(sure_misses[first:last].tobytes())
+            self._sure_changes[learner.key] = [(sure_rows[first + c.at], c) for c in changes]
+        return judged._replace(judged=rows[~is_sure], misses=judged.misses[~is_sure])
 
     def _watch_and_count(self, judged: Judged, sums: Any) -> list[tuple[int, int]]:
         """Returns how many records each key had predicted before, and labels it had learnt."""
@@ -126,8 +159,8 @@ class _Round:
             alarms, counters = learner.alarms, learner.counters
             errors = alarms.errors.watch(misses[miss * last[1] : miss * now[1]])
             shifts = alarms.shifts.watch(answers[answer * last[2] : answer * now[2]])
-            if errors or shifts:
-                found = [(judged.judged[last[1] + change.at], change) for change in errors]
+            if (found := self._sure_changes.get(learner.key, [])) or errors or shifts:
+                found += [(judged.judged[last[1] + change.at], change) for change in errors]
                 found += [(judged.answered[last[2] + change.at], change) for change in shifts]
                 changes = self._placed(found, sums[0] - last[3])
                 alarms.note(changes, records[last[3] : now[3]], counters["records"])
@@ -170,6 +203,8 @@ class _Round:
             columns["label"] = [None if e.label is None else names[at + n] for e, at, n in given]
         else:
             columns["label"] = np.array([event.label for event in records], float)
+        if self._routes is not None:
+            columns["needs_review"] = self._routes[rows] != ACT
         predicted, learned = np.array(before)[whose].T
         columns["sequence"], columns["learned"] = predicted + sums[0, rows], learned + sums[2, rows]
         keys = list(map([learner.key for learner in learners].__getitem__, whose.tolist()))

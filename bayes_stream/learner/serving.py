@@ -1,89 +1,138 @@
 """Predictions from a checkpoint, which learn nothing."""
 
+import logging
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
+from weakref import ref
 
-import numpy as np
-
+from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.reading.records import Chunk, exact_form
 from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.formats.state import StateError
+from bayes_stream.learner import answers
 from bayes_stream.learner.events import Event, Untyped
 from bayes_stream.learner.intake.layout import Layout, stored_layout, with_types
 from bayes_stream.learner.intake.parsing import NO_KEY, Parser
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.output import TOP, forecast_columns, predictions_of
+from bayes_stream.learner.output import TOP, Output
 from bayes_stream.learner.shards.cache import Cache
 from bayes_stream.learner.shards.origins import recipe_of, shard_in
 from bayes_stream.learner.shards.shard import Shard, shard_of
 from bayes_stream.models.base import Model
 
-_MOST_REASONS = 10
+_MOST_UNKNOWN = 1000
+_LOOK, _LOOK_REMOTE = 0.1, 5.0  # seconds between looks for a newer checkpoint
 
 
 class Served:
-    """The models in a job's folder or checkpoint folder, by key.
+    """Predictions from the newest checkpoint of any job. Nothing is learnt or written.
 
-    Records are read as the job read them, unless a `layout` is given.
+    Args:
+        path: a job's folder, or a checkpoint folder.
+        allow_imports: whether to import the Python code that a model of your own names.
+        layout: how to read records, if not as the job read them.
+        follow: whether to take up the job's later commits as they come.
     """
 
     def __init__(
-        self, path: Any, allow_imports: bool = False, layout: Layout | None = None
+        self,
+        path: Any,
+        allow_imports: bool = False,
+        layout: Layout | None = None,
+        follow: bool = True,
     ) -> None:
-        saved = Saved(str(path)).required()
-        self._recipe, self._folder = recipe_of(saved, allow_imports), saved.folder
-        self._shards: list[Shard | None] = [None] * saved.shards  # each is read when first needed
-        self.job = saved.job
-        self.layout = layout or stored_layout(self.job)
-        told = self.job.get("input", {})
-        self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
-        self._parser = Parser(self.layout, self._recipe.model, "records")
+        self._path, self._allow_imports, self._given = str(path), allow_imports, layout
+        self._period = _LOOK_REMOTE if storage.is_remote(self._path) else _LOOK
+        self._next_look = time.monotonic() + self._period if follow else float("inf")
+        self._lock, self._live = threading.RLock(), Cache()
         self.unknown_fields: set[str] = set()  # that records have had, and their keys have not
-        self._live = Cache()
-        heads = (head for shard in self._each_shard() for head in shard.logs.heads())
-        self._first_keys = [key for key, *_ in islice(heads, 11)]
+        self._settings: Any = None
+        self._shards: dict[int, tuple[Shard, Any]] = {}  # each is read when first needed
+        self._open(Saved(self._path).required())
+
+    def _open(self, saved: Saved) -> None:
+        count, log = saved.shards, saved.manifest and saved.manifest.log
+        if (settings := (saved.settings, saved.job, count, log)) != self._settings:
+            self.recipe, self.job = recipe_of(saved, self._allow_imports), saved.job
+            self.layout = self._given or stored_layout(self.job)
+            told = self.job.get("input", {})
+            self.conventions = Conventions(told.get("decimal"), told.get("day_first"))
+            self._parser = Parser(self.layout, self.recipe.model, "records")
+            self._settings, self._count, self._shards = settings, count, {}
+            self._live.clear()
+        self._first_keys: list[str] = []
+        self._shards = {n: s for n, s in self._shards.items() if s[1] == saved.state_of(n, count)}
+        if saved.manifest:  # now, as the job may replace its log
+            self._shard(0)
+
+    def _follow(self) -> None:
+        if time.monotonic() >= self._next_look:
+            try:
+                self._open(Saved(self._path).required())
+            except (OSError, StateError) as error:
+                logging.getLogger(__name__).warning("Answering from an older state: %s", error)
+            self._next_look = time.monotonic() + self._period
 
     def _shard(self, number: int) -> Shard:
-        shard = self._shards[number] or shard_in(Saved(self._folder), number, len(self._shards))
-        self._shards[number] = shard
-        return shard
+        if number not in self._shards:
+            saved = Saved(self._path)
+            found = shard_in(saved, number, self._count), saved.state_of(number, self._count)
+            self._shards[number] = found
+        return self._shards[number][0]
 
     def _each_shard(self) -> Iterator[Shard]:
-        return map(self._shard, range(len(self._shards)))
+        return map(self._shard, range(self._count))
 
     def _shard_with(self, key: str) -> Shard:
-        return self._shard(shard_of(key, len(self._shards)))
+        return self._shard(shard_of(key, self._count))
 
     @property
     def keys(self) -> list[str]:
-        return [key for shard in self._each_shard() for key in shard.keys]
+        with self._lock:
+            self._follow()
+            return [key for shard in self._each_shard() for key in shard.keys]
 
     def learner(self, key: str) -> Learner:
-        learner = self._live.take(key) or self._shard_with(key).learner(key, self._recipe)
-        self._live.put(key, learner, learner.nbytes, self._recipe.cache_bytes)
+        shard = self._shard_with(key)
+        cached: Any = self._live.take(key) or (None, 0, None)
+        learner, stamp, source = cached
+        if not (source and source() is shard):
+            if not (learner and shard.catch_up(learner, stamp)):
+                learner = shard.learner(key, self.recipe)
+            stamp = shard.logs.last_stamps([key]).get(key, 0)
+        self._live.put(key, (learner, stamp, ref(shard)), learner.nbytes, self.recipe.cache_bytes)
         return learner
 
     def model(self, key: str = NO_KEY) -> Model:
-        """A key's model. A job with one key does not need it named."""
-        learner = self.learner(self._known(key))
-        learnt = ((n, kind) for n, kind in learner.intake.types.items() if kind != "number")
-        return with_types(learner.model, learnt)
+        """A copy of a key's model as it is now. A job with one key does not need it named."""
+        with self._lock:
+            self._follow()
+            learner = self.learner(self.known(key))
+            learnt = ((n, kind) for n, kind in learner.intake.types.items() if kind != "number")
+            return with_types(learner.model.copy(), learnt)
 
     def types(self, key: str = NO_KEY) -> dict[str, str]:
         """Of the fields that a key has read, if it can be told which key that is."""
         try:
-            return self.learner(self._known(key)).intake.types
+            return self.learner(self.known(key)).intake.types
         except ValueError:
             return {}
 
     def _has(self, key: str) -> bool:
         return bool(self._shard_with(key).logs.last_stamps([key]))
 
-    def _known(self, key: str) -> str:
-        first, key = self._first_keys, key if self._has(key) else exact_form(key)
+    def known(self, key: str) -> str:
+        """The key that is meant. Raises ValueError if none has a model."""
+        if key != NO_KEY and self._has(key):
+            return key
+        heads = (head[0] for shard in self._each_shard() for head in shard.logs.heads())
+        first = self._first_keys = self._first_keys or list(islice(heads, 11))
+        key = exact_form(key)
         if key == NO_KEY and len(first) == 1:
             return first[0]
         has, examples = self._has(key), [*filter(None, first)][:10] or first
@@ -102,53 +151,49 @@ class Served:
         conventions: Conventions | None = None,
     ) -> list[dict[str, Any]]:
         """A prediction for each record, or else `{"error": reason}`. `key` overrides their own."""
-        results: list[dict[str, Any]] = [{}] * len(records)
-        by_key: dict[str, dict[int, Any]] = defaultdict(dict)
-        untyped = self._parser.untyped(conventions or self.conventions)
-        parsed = self._parser.parse(Chunk.of(records, untyped.conventions))
-        for index, (own, event) in enumerate(zip(*parsed)):
+        with self._lock:
+            self._follow()
+            untyped = self._parser.untyped(conventions or self.conventions)
+            keys, events = self._parser.parse(Chunk.of(records, untyped.conventions))
+            errors: dict[int, str] = {}
+            results: dict[int, dict[str, Any]] = {}
+            keys = keys if key is None else [key] * len(keys)
+            for learner, read in self.by_key(keys, events, untyped, errors):
+                forecasts = answers.forecasts_for(learner, own := list(read.values()))
+                rows = answers.rows_of(
+                    learner, own, forecasts, Output(top, self.layout.kept_columns)
+                )
+                for row, event, chances in zip(rows, own, forecasts.values) if explain else ():
+                    row |= answers.explained(learner, event, chances)
+                results.update(zip(read, rows))
+            return [results.get(at) or {"error": errors[at]} for at in range(len(records))]
+
+    def by_key(
+        self, keys: Sequence[str], events: Sequence[Any], untyped: Untyped, errors: dict[int, str]
+    ) -> Iterator[tuple[Learner, dict[int, Event]]]:
+        """Each learner with its records, typed, by their indices. The rest go to `errors`."""
+        grouped: dict[str, dict[int, Event]] = defaultdict(dict)
+        for index, (key, event) in enumerate(zip(keys, events)):
             if isinstance(event, Event):
-                by_key[own if key is None else key][index] = event
+                grouped[key][index] = event
             else:
-                results[index] = {"error": getattr(event, "reason", "it is no record")}
-        for name, events in by_key.items():
-            for index, row in self._answers(name, events, untyped, top, explain):
-                results[index] = row
-        return results
-
-    def _answers(
-        self, key: str, events: dict[int, Event], untyped: Untyped, top: int, explain: bool
-    ) -> Iterator[tuple[int, dict[str, Any]]]:
-        try:
-            key = self._known(key)
-        except StateError:
-            raise
-        except ValueError as error:
-            yield from ((index, {"error": str(error)}) for index in events)
-            return
-        learner, read = self.learner(key), {}
-        for index, event in events.items():
+                errors[index] = getattr(event, "reason", "it is no record")
+        for key, own in grouped.items():
             try:
-                event.x, read[index] = learner.intake.read(event.x, untyped), event
+                learner = self.learner(self.known(key))
+            except StateError:
+                raise
             except ValueError as error:
-                yield index, {"error": str(error)}
-        if read:
-            yield from zip(read, self._rows(learner, list(read.values()), top, explain))
-
-    def _rows(
-        self, learner: Learner, events: list[Event], top: int, explain: bool
-    ) -> list[dict[str, Any]]:
-        count = len(events)
-        model, names = learner.model, {n for e in events if type(e.x) is dict for n in e.x}
-        if known := learner.intake.types:
-            self.unknown_fields |= names - known.keys() - self.layout.types.keys()
-        forecasts = model.step_many([event.x for event in events], [None] * count, [0.0] * count)
-        columns = forecast_columns(model, learner.names, 0, forecasts, np.arange(count), top)
-        columns["learned"] = np.full(count, learner.counters["learned"])
-        rows = list(
-            predictions_of([learner.key] * count, events, columns, self.layout.kept_columns).rows()
-        )
-        for row, event in zip(rows, events) if explain else ():
-            if (reasons := model.explain_one(event.x)) is not None:
-                row["explanation"] = dict(list(reasons.items())[:_MOST_REASONS])
-        return rows
+                errors |= dict.fromkeys(own, str(error))
+                continue
+            for index, event in list(own.items()):
+                try:
+                    event.x = learner.intake.read(event.x, untyped)
+                except ValueError as error:
+                    errors[index] = str(error)
+                    del own[index]
+            if (known := learner.intake.types) and len(self.unknown_fields) < _MOST_UNKNOWN:
+                names = {name for e in own.values() if type(e.x) is dict for name in e.x}
+                self.unknown_fields |= names - known.keys() - self.layout.types.keys()
+            if own:
+                yield learner, own

@@ -166,6 +166,17 @@ class Model(Described, abc.ABC):
     def retire_class(self, y: Any) -> None:
         raise ValueError("this model cannot forget a class")
 
+    def rename_class(self, old: Any, new: Any) -> None:
+        raise ValueError("this model cannot rename a class")
+
+    def erase_one(self, x: Any, y: Any, w: float = 1.0) -> None:
+        """Unlearn a record if it can, and keep nothing that only that record held.
+
+        `y` is None if it is not learnt now, and `w` is zero if its weight is not known.
+        """
+        if y is not None and w and self.can_unlearn:
+            self.step_many([x], [y], [-w])
+
     def explain_one(self, x: Any) -> dict[str, float] | None:
         """What each word or field adds to its answer, if it can say."""
         return None

@@ -104,15 +104,19 @@ def _kind(name: str) -> type[Described]:
     return kind
 
 
-def binding(described: Any) -> Any:
-    """The settings that stored state depends on, with the default for any that it predates."""
+def binding(described: Any, whole: bool = True) -> Any:
+    """The settings that stored state depends on, with the default for any that it predates.
+
+    Only those of the `whole` model are adjustable, and not those of a model within it.
+    """
     if isinstance(described, list):
-        return list(map(binding, described))
+        return [binding(item, False) for item in described]
     if not isinstance(described, dict):
         return described
     if ":" in described.get("kind", ":"):  # no class of ours
-        return {name: binding(value) for name, value in described.items()}
+        return {name: binding(value, False) for name, value in described.items()}
     kind, given = _kind(described["kind"]), described["settings"]
     defaults = {n: _describe(v) for n, v in _parameters(kind.__init__).items() if n not in given}
-    settings = {n: binding(v) for n, v in (defaults | given).items() if n not in kind.adjustable}
+    free = kind.adjustable if whole else ()
+    settings = {n: binding(v, False) for n, v in (defaults | given).items() if n not in free}
     return described | {"settings": settings}

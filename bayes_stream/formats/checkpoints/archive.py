@@ -32,6 +32,7 @@ _AT_ONCE = 500  # keys in a query
 _PATIENCE = 600  # seconds; a reader waits while a commit is written
 _CACHE = 64 << 10  # kB
 Span = tuple[Any, ...]
+STAMP = _ROW.split(", ").index("stamp")  # in a span
 
 
 def index_of(log: Path) -> Path:

@@ -29,6 +29,7 @@ class Manifest(msgspec.Struct):
     corrected: bool = False  # whether the rejected rows are yet to be read again
     doubtful: dict[str, tuple[int, int]] = {}  # how files end whose last rows it took as whole
     before: Manifest | None = None  # to go back to, if they were not
+    journal: int = 0  # the last of its server's journals that it covers
 
 
 class _Envelope(msgspec.Struct):

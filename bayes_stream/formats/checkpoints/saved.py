@@ -32,10 +32,15 @@ class ShardFile(NamedTuple):
 
 def shard_files(folder: str) -> list[ShardFile]:
     """Oldest first."""
-    found = filter(None, map(_SHARD_FILE.search, storage.files_in(folder)))
-    return sorted(
-        ShardFile(int(m[3]), m[4] == "final", int(m[1]), int(m[2]), int(m[5] or 0)) for m in found
-    )
+    return sorted(_sizes(folder))
+
+
+def _sizes(folder: str) -> dict[ShardFile, int]:
+    return {
+        ShardFile(int(m[3]), m[4] == "final", int(m[1]), int(m[2]), int(m[5] or 0)): size
+        for path, size in storage.files_in(folder).items()
+        if (m := _SHARD_FILE.search(path))
+    }
 
 
 def furthest(*offsets: dict[str, int]) -> dict[str, int]:
@@ -51,7 +56,8 @@ class Saved:
     def __init__(self, path: str, final_before: int | None = None) -> None:
         for folder in storage.join(path, FOLDER), path:
             self.folder, self.manifest = folder, manifest.read(folder)
-            self._files = shard_files(folder)
+            self._sizes = _sizes(folder)
+            self._files = sorted(self._sizes)
             if self.manifest or self._files:
                 break
         if final_before:
@@ -117,6 +123,12 @@ class Saved:
         """Whether any file may hold keys of this shard."""
         files = (file.shards != shards or file.shard == shard for file in self._files)
         return bool(self.manifest) or any(files)
+
+    def state_of(self, shard: int, shards: int) -> Any:
+        """Something that changes whenever that shard's entries do."""
+        if self.manifest:
+            return self.manifest.log, self.manifest.log_size
+        return {f: n for f, n in self._sizes.items() if f.shards != shards or f.shard == shard}
 
     def archive(self) -> Archive | None:
         """A local job's log, if it can be read by key."""

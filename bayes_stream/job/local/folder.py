@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,10 @@ from bayes_stream.learner.shards.logs import Logs
 
 OUTPUTS = "predictions", "reports", "rejected"
 _GROWTH = 4  # how far superseded entries may swell the log: a rewrite holds up a commit
+
+
+class BusyError(StateError):
+    """Another process has the folder."""
 
 
 def new_log(checkpoint: Path, entries: Iterable[Entry], settings: Any) -> dict[str, Any]:
@@ -68,7 +72,7 @@ class Folder:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             os.close(self._lock)
-            raise StateError(f"another process is using {path}; stop it first") from None
+            raise BusyError(f"another process is using {path}; stop it first") from None
         try:
             self.manifest = manifest.read(str(self.checkpoint)) or self._begin()
             self._recover()
@@ -197,13 +201,19 @@ class Folder:
         storage.write(str(self.path / staged), *parts)
         return {staged: f"{output}/{path.name}"}
 
+    def readers(self, outputs: Iterable[str], clue: str = "") -> Iterator[tuple[Path, Any]]:
+        """Of the files that may hold this text."""
+        for path in (path for output in outputs for path in self._files(output)):
+            reader = avro.open_rows(io.BytesIO(data := path.read_bytes()), str(path))
+            if reader.codec != "null" or clue.encode(errors="replace") in data:
+                yield path, reader
+
     def staged_without(
-        self, unwanted: Callable[[Any], bool], outputs: Iterable[str] = OUTPUTS
+        self, unwanted: Callable[[Any], bool], outputs: Iterable[str] = OUTPUTS, clue: str = ""
     ) -> dict[str, Any]:
         """Stage a copy of each file that has such rows, less them. Returns a manifest's fields."""
         renames, emptied = dict[str, str](), []
-        for path in (path for output in outputs for path in self._files(output)):
-            reader = avro.open_rows(io.BytesIO(path.read_bytes()), str(path))
+        for path, reader in self.readers(outputs, clue):
             rows = list(reader)
             if not (kept := [row for row in rows if not unwanted(row)]):
                 emptied.append(str(path.relative_to(self.path)))
@@ -219,8 +229,7 @@ class Folder:
     def rejected_places(self) -> dict[str, set[str]]:
         """By source. Format 1 kept rejections whose rows were later learnt, so its are left out."""
         places = defaultdict(set)
-        for path in self._files("rejected"):
-            reader = avro.open_rows(io.BytesIO(path.read_bytes()), str(path))
+        for _, reader in self.readers(["rejected"]):
             for row in reader if reader.metadata[avro.VERSION_KEY] != "1" else ():
                 if not row["reason"].startswith(UNFINISHED):
                     places[row["place"].rpartition(":")[0]].add(row["place"])

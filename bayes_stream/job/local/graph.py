@@ -1,6 +1,8 @@
 """The job's graph, run over one slice. The slice goes in, and its commit comes out, by a file."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -45,8 +47,14 @@ class SliceGraph:
             default_environment=EmbeddedPythonEnvironment.default()
         )
 
-    def run(self, block: Block, spooled: str | None) -> tuple[Commit, dict[str, Any]]:
-        """What the block did, and the log that now holds that."""
+    @contextmanager
+    def learning(
+        self, block: Block, spooled: str | None
+    ) -> Iterator[tuple[Commit, dict[str, Any]]]:
+        """What the block did, and the log that now holds that, for the caller to commit."""
+        yield self._run(block, spooled)
+
+    def _run(self, block: Block, spooled: str | None) -> tuple[Commit, dict[str, Any]]:
         self._block.parent.mkdir(exist_ok=True)
         self._block.write_bytes(encode_block((block, spooled)))
         try:

@@ -6,41 +6,42 @@ import importlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import closing
-from itertools import islice
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
 from bayes_stream.features.bag import tokenize
-from bayes_stream.formats.reading.records import Chunk
-from bayes_stream.formats.state import StateError
-from bayes_stream.job.local import spool
+from bayes_stream.job.local import requests
 from bayes_stream.job.local.ahead import Helper
+from bayes_stream.job.local.amending import Amender
 from bayes_stream.job.local.folder import Folder
+from bayes_stream.job.local.journal import Journal
 from bayes_stream.job.local.opening import (
     starts_at_the_end,
 )
 from bayes_stream.job.local.progress import Progress
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.local.stored import Stored
+from bayes_stream.job.settings import SettingsError
 from bayes_stream.job.sources import Options, by_kind
 from bayes_stream.job.sources.pipes import Pipes
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.events import FOREVER, DropKey, RetireClass, micros
-from bayes_stream.learner.intake.layout import Layout
-from bayes_stream.learner.intake.parsing import Parser
+from bayes_stream.learner.events import FOREVER, micros
 from bayes_stream.learner.shards.lives import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG
 from bayes_stream.learner.shards.shard import Block
 
 if TYPE_CHECKING:
     from bayes_stream.beam.learning import Commit
+    from bayes_stream.job.local.desk import Desk
     from bayes_stream.job.local.graph import SliceGraph
 
 _SNAPSHOT_LAST = 0.25  # a snapshot at the end saves `show` and `predict` a replay
 _MOST_UNCOLLECTED = 80 << 20  # bytes; Beam leaves slices in cycles, too few to wake the collector
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
+_SLICE_WHILE_SERVING = 2000
 
 
 def _warm_up() -> None:
@@ -71,8 +72,12 @@ class LocalJob:
         self._publish = Topic.parse(publish) if publish else None
         self._folder, self._names, self._uncollected = Folder(out), inputs, 0
         try:
-            self._stored = Stored(self._folder, given, start_from, inputs)
             self._graph: SliceGraph | None = None
+            self._desk: Desk | None = None
+            self._journal = Journal(self._folder.checkpoint, self._folder.manifest.journal)
+            if self._journal:
+                self._recover(given.get("allow_imports", False))
+            self._stored = Stored(self._folder, given, start_from, inputs)
             self.progress = Progress(encoding=self._stored.plan.job.input.encoding)
             self._sure_progress: Progress | None = None  # before a doubtful commit
             self._load()
@@ -82,6 +87,16 @@ class LocalJob:
 
     def close(self) -> None:
         self._folder.close()
+
+    def _recover(self, allow_imports: bool) -> None:
+        """Commit what a server had acknowledged, under the settings that it had."""
+        from bayes_stream.job.local.desk import Desk
+
+        self._stored = Stored(self._folder, {"allow_imports": allow_imports}, None, (), True)
+        self._stored.load()
+        self._desk = Desk(self._stored, self._journal, self._publish)
+        with self._committing(Block({}), None):
+            self._desk = None
 
     def _load(self) -> None:
         shard = self._stored.load()
@@ -95,16 +110,57 @@ class LocalJob:
         stop: threading.Event | None = None,
         tell: Callable[[Progress], Any] = id,
         reader: Helper | None = None,
+        serving: Callable[[Desk], AbstractContextManager[Any]] | None = None,
     ) -> Progress:
-        """Until the inputs end or `stop` is set. `tell` hears of each commit."""
+        """Until the inputs end or `stop` is set. `tell` hears of each commit.
+
+        With `serving`, it goes on until `stop`. Inputs that will end are learnt first.
+        """
         self._names, stop = names, stop or threading.Event()
-        while not self._take(self._slicer(follow), stop, tell, reader):
+        if serving and self._stored.plan.job.stream.wait is not None:
+            raise SettingsError("a job that serves answers at once, so it cannot also --wait")
+        is_live = follow or Pipes in by_kind(names)
+        while names and not (serving and is_live):
+            if self._take(self._slicer(follow), stop, tell, reader):
+                break
             self._stored.go_back()
             self.progress, reader = self._sure_progress or self.progress, None
             self._load()
+        if serving and not stop.is_set():
+            self._serve(serving, self._slicer(follow) if names and is_live else None, stop, tell)
         self.progress.note_keys(self._stored.shard().logs)
         self.progress.has_hypotheses = bool(self._stored.plan.model.hypothesis_names)
         return self.progress
+
+    def _serve(
+        self, serving: Any, slicer: Slicer | None, stop: threading.Event, tell: Callable[..., Any]
+    ) -> None:
+        from bayes_stream.job.local.desk import Desk
+
+        self._stored.save() if self._stored.manifest.log else self._stored.begin(self._names)
+        self._desk = desk = Desk(self._stored, self._journal, self._publish)
+        with serving(desk):
+            if slicer:  # small slices, as requests wait for each
+                most = min(slicer.most_records, _SLICE_WHILE_SERVING)
+                self._take(replace(slicer, most_records=most), stop, tell, None)
+            while not stop.wait(_SHORTEST_NAP):
+                self.attend(tell)
+        self._flush()
+
+    def attend(self, tell: Callable[..., Any] = id) -> None:
+        """To whatever is not its input."""
+        if self._desk and self._desk.patience <= 0 and self._flush():
+            tell(self.progress)
+        requests.answer(self._folder.path, self._obey)
+
+    def _flush(self) -> bool:
+        if has_news := bool(self._desk and self._desk.has_news):
+            self._commit(Slice(positions=self._stored.manifest.positions), None)
+        return has_news
+
+    def _obey(self, request: requests.Request) -> str:
+        self._flush()
+        return Amender(self._stored, self._committing).obey(request)
 
     def _take(
         self, slicer: Slicer, stop: threading.Event, tell: Callable[..., Any], reader: Helper | None
@@ -116,6 +172,8 @@ class LocalJob:
             while not stop.is_set() and (piece := next(slices, None)):
                 if self._folder.has_grown_within_a_row() and _can_wait(slicer):
                     return False
+                if self._desk:  # what it has acknowledged cannot be taken back
+                    piece.doubtful = {}
                 self._stored.plan = self._stored.plan._replace(layout=piece.layout)
                 self.progress.files, self.progress.layout = piece.files, piece.layout
                 quiet = 0 if piece.records else time.monotonic() - busy_at
@@ -128,7 +186,8 @@ class LocalJob:
                     self._note_positions(piece)
                 else:  # looking for input takes a hundredth of a core at most
                     nap = 100 * (time.process_time() - looked_at)
-                    stop.wait(min(max(nap, _SHORTEST_NAP), _LONGEST_NAP))
+                    stop.wait(min(max(nap, _SHORTEST_NAP), 0.2 if self._desk else _LONGEST_NAP))
+                self.attend(tell)
                 looked_at = time.process_time()
         return True
 
@@ -163,34 +222,46 @@ class LocalJob:
             again=self._folder.rejected_places() if manifest.corrected else None,
         )
 
-    def _learn(self, block: Block, spooled: str | None) -> tuple[Commit, dict[str, Any]]:
+    def _engine(self) -> Desk | SliceGraph:
         if not self._stored.manifest.log:
             self._stored.begin(self._names)
+        if self._desk:
+            return self._desk
         if not self._graph:
             from bayes_stream.job.local.graph import SliceGraph
 
             transform = self._stored.plan.transform(str(self._folder.checkpoint), shards=1)
             self._graph = SliceGraph(transform, self._folder, self._publish)
-        block.stamp = self._stored.manifest.stamp
-        return self._graph.run(block, spooled)
+        return self._graph
+
+    @contextmanager
+    def _committing(
+        self, block: Block, spooled: str | None, records: int = 0
+    ) -> Iterator[tuple[Commit, dict[str, Any]]]:
+        """Learn a block of so many records. The caller may add to the manifest's fields."""
+        engine, block.stamp = self._engine(), self._stored.manifest.stamp
+        with engine.learning(block, spooled) as (change, fields):
+            totals = fields["totals"] = Counter(self._stored.manifest.totals)
+            totals.update(change.totals)
+            records += change.totals.get("received", 0)
+            totals["accepted"] += max(records - change.totals.get("rejected", 0), 0)
+            yield change, fields
+            self._stored.save(stamp=change.stamp, **fields | {"totals": dict(totals)})
+        self._clock, self._due = change.clock, change.due
 
     def _commit(self, piece: Slice, release: int | None) -> None:
         block = Block({}, release, _snapshot_at(piece), ending=piece.ending)
-        (change, fields), old = self._learn(block, piece.spooled), self._stored.manifest
-        totals = Counter(old.totals)
-        totals.update(change.totals)
-        totals["accepted"] += max(piece.records - change.totals.get("rejected", 0), 0)
-        if again := set(piece.again or ()):
-            totals["rejected"] -= len(again)
-            fields |= self._folder.staged_without(lambda row: row["place"] in again, ["rejected"])
-        if piece.doubtful:
-            before = msgspec.structs.replace(old, doubtful={}, before=None)
-            fields |= {"doubtful": piece.doubtful, "before": before}
-            self._sure_progress = copy.deepcopy(self.progress)
-        fields |= {"corrected": piece.again is not None and piece.full, "totals": dict(totals)}
-        self._stored.save(stamp=change.stamp, positions=piece.positions, **fields)
-        self._clock, self._due = change.clock, change.due
-        self.progress.add(piece, change, totals)
+        with self._committing(block, piece.spooled, piece.records) as (change, fields):
+            if again := set(piece.again or ()):
+                fields["totals"]["rejected"] -= len(again)
+                fields |= self._folder.staged_without(lambda r: r["place"] in again, ["rejected"])
+            if piece.doubtful:
+                before = msgspec.structs.replace(self._stored.manifest, doubtful={}, before=None)
+                fields |= {"doubtful": piece.doubtful, "before": before}
+                self._sure_progress = copy.deepcopy(self.progress)
+            fields["corrected"] = piece.again is not None and piece.full
+            fields["positions"] = piece.positions
+        self.progress.add(piece, change, fields["totals"])
         self._uncollected += piece.size
         if self._uncollected > _MOST_UNCOLLECTED:
             self._uncollected = 0
@@ -204,16 +275,4 @@ class LocalJob:
             self._stored.save(positions=piece.positions, corrected=False, **doubts)
 
     def drop(self, key: str, label: str | None = None) -> None:
-        """Remove a key, with its rows in the output; or else retire one of its classes."""
-        if not (logs := self._stored.shard().logs).last_stamps([key]):
-            others = [other for other, *_ in islice(logs.heads(), 10) if other]
-            raise StateError(f"there is no key {key!r}, only {others}")
-        parser = Parser(Layout(), self._stored.recipe.model)
-        parser.add(Chunk.of([DropKey(key) if label is None else RetireClass(key, label)]))
-        change, log = self._learn(Block({}), spool.put(str(self._folder.path), parser.take()))
-        if change.totals.get("rejected"):
-            raise StateError(f"key {key!r} has no class {label!r} that can be retired")
-        if label is None:
-            self._folder.discard_staged()
-            log |= self._folder.staged_without(lambda row: (row["key"] or "") == key)
-        self._stored.save(stamp=change.stamp, **log)
+        Amender(self._stored, self._committing).drop(key, label)

@@ -22,7 +22,12 @@ UNKNOWN_START = "?"  # format 1 did not say what a job started from
 
 
 def opening_plan(
-    old: Manifest, given: Mapping[str, Any], start_from: str | None, inputs: Sequence[str], out: str
+    old: Manifest,
+    given: Mapping[str, Any],
+    start_from: str | None,
+    inputs: Sequence[str],
+    out: str,
+    must_go_on: bool,
 ) -> tuple[Plan, bool]:
     """The plan, and whether it goes on.
 
@@ -31,6 +36,7 @@ def opening_plan(
     """
     start = UNKNOWN_START if old.format < VERSION and old.totals.get("accepted") else old.start[0]
     needs_its_start = (start and not start_from) or (old.log and starts_at_the_end(inputs))
+    needs_its_start = needs_its_start or must_go_on
     if not (old.totals.get("accepted") or needs_its_start):
         return make_plan(given, start_from, {}, {}, out), False
     has_learnt = bool(old.totals.get("labels"))
@@ -61,7 +67,12 @@ def sources_named(inputs: Sequence[str]) -> set[str]:
 def _reads_it_all(old: Manifest, inputs: Sequence[str]) -> bool:
     ledger = Ledger(old.positions.get("files", {}))
     earlier = {*ledger.known, *old.positions} - {"files"}
-    if not inputs or ledger.gone or not earlier <= sources_named(inputs):
+    if (
+        not inputs
+        or old.totals.get("received")
+        or ledger.gone
+        or not earlier <= sources_named(inputs)
+    ):
         return False
     reading = msgspec.convert(old.job["input"], Reading)
     files = Recogniser(Listing([], Options(reading)), ledger, follow=False)

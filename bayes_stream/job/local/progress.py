@@ -41,7 +41,7 @@ class Progress:
 
     def add(self, piece: Slice, change: Commit, all_time: Mapping[str, float]) -> None:
         self.all_time, self.share = all_time, piece.share
-        self.read += piece.records
+        self.read += piece.records + change.totals.get("received", 0)
         self.read_again += len(piece.again or ())
         for name in "passed", "notes", "hints", "guessed":
             getattr(self, name).update(getattr(piece, name))

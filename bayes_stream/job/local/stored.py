@@ -52,12 +52,13 @@ class Stored:
         given: Mapping[str, Any],
         start_from: str | None,
         inputs: Sequence[str],
+        must_go_on: bool = False,
     ) -> None:
         self.folder, self._given, self.start_from = folder, given, start_from
         if folder.has_grown_within_a_row():
             folder.go_back()
         self.plan, goes_on = opening_plan(
-            folder.manifest, given, start_from, inputs, str(folder.path)
+            folder.manifest, given, start_from, inputs, str(folder.path), must_go_on
         )
         self.manifest, self.recipe = folder.manifest if goes_on else Manifest(), self.plan.recipe
 
@@ -93,7 +94,7 @@ class Stored:
         entries: Any = None if saved.archive() else map(self.recipe.up_to_date, logs.entries())
         if old.settings != self.recipe.settings:
             earlier = recipe_of(saved, allow_imports=True)
-            if earlier.settings["model"] != self.recipe.settings["model"]:
+            if earlier.settings != self.recipe.settings:
                 entries = map(self.recipe.up_to_date, snapshots_of(shard, earlier))
         seed = self._seed(path, start[0]) if (path := self.start_from) else None
         if path and seed and _start_of(path, seed) != start:

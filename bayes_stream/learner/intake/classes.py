@@ -27,10 +27,15 @@ class Classes:
     A new class takes the next column, as it will in the model, so it must be learnt next.
     """
 
-    __slots__ = "_columns", "_expected", "_model", "names", "values"
+    __slots__ = "_columns", "_expected", "_model", "names", "renamed", "values"
 
     def __init__(self, model: Model) -> None:
         self._model = model
+        self.follow({})
+
+    def follow(self, renamed: dict[str, str]) -> None:
+        """Take on the model's classes. `renamed` has the new names, by the form of the old."""
+        model, self.renamed = self._model, renamed
         self.values: list[Any] = []  # as the model knows them
         self.names: list[str] = []  # as they are written
         self._columns: dict[str, int] = {}
@@ -43,16 +48,33 @@ class Classes:
         self.values.append(value)
         self.names.append(name := spelling(value))
         for form in _form(name), *(_ALIASES[value] if type(value) is bool else ()), name:
-            self._columns.setdefault(form, column)
+            if not (self.renamed and _form(form) in self.renamed):
+                self._columns.setdefault(form, column)
         return column
+
+    def current(self, label: str) -> str:
+        return self.renamed.get(_form(label), label)
 
     def find(self, label: str) -> int | None:
         column = self._columns.get(label)
-        return self._columns.get(_form(label)) if column is None else column
+        return self._columns.get(_form(self.current(label))) if column is None else column
+
+    def rename(self, old: str, new: str) -> tuple[int, int] | None:
+        """If that merges two classes, returns the column that is emptied and the one that stays."""
+        source, form, earlier = self.find(old), _form(new), _form(self.current(old))
+        target = next((at for at, name in enumerate(self.names) if _form(name) == form), source)
+        if source is not None and target is not None:
+            merges = source != target
+            self._model.rename_class(self.values[source], self.values[target] if merges else new)
+        renamed = {f: new if _form(name) == earlier else name for f, name in self.renamed.items()}
+        self.follow({f: name for f, name in (renamed | {earlier: new}).items() if f != form})
+        return None if source is None or target in (None, source) else (source, target)
 
     def column_for(self, label: str) -> int:
-        column = self._columns.get(label)
-        if column is not None or (column := self._columns.get(form := _form(label))) is not None:
+        if (column := self._columns.get(label)) is not None:
+            return column
+        label = self.current(label) if self.renamed else label
+        if (column := self._columns.get(form := _form(label))) is not None:
             return column
         if len(self.values) >= MAX_CLASSES:
             reason = f"the key has reached the limit of {MAX_CLASSES:,} classes"

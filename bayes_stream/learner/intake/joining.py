@@ -20,7 +20,7 @@ from bayes_stream.learner.events import (
 )
 from bayes_stream.learner.intake.classes import Classes
 from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory, Pager
-from bayes_stream.learner.intake.past import WEIGHTED, Past, Run, spelt
+from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, Run, spelt
 
 _TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
 
@@ -98,6 +98,23 @@ class Joiner:
         held = self.learnt.get(id) or self.records.get(id)
         return held and held.event.x
 
+    def waiting(self, record: Event) -> Held | None:
+        """The same record, if it has come before and has no label."""
+        self._thaw([record.id])
+        held = self.records.get(record.id or "")
+        return held if held and spelt(held.event.x) == spelt(record.x) else None
+
+    def count_learnt(self, records: list[Event]) -> int:
+        """How many of them it has learnt, under the same ids."""
+        self._thaw(ids := [record.id for record in records])
+        returning, count = self._past.among(ids), 0
+        for id, x in ((record.id, record.x) for record in records if record.id):
+            if (held := self.learnt.get(id)) and spelt(held.event.x) == spelt(x):
+                count += 1
+            elif id in returning and (label := self._past.label_of(id, x)) is not None:
+                count += math.isfinite(label)
+        return count
+
     def _admit(self, event: Event, early: Held | None, carried: float = NO_LABEL) -> None:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
         over from before it was edited. Else keep it until one comes."""
@@ -131,19 +148,24 @@ class Joiner:
 
     def _remember(self, event: Event, label: float) -> None:
         if event.id is not None and self.learnt.put(
-            event.id, Held(event, size_of(event.x), 0, label)
+            event.id, Held(event, size_of(event.x), self.clock, label)
         ):
             while self.learnt.is_over():
                 self._let_go(self.learnt.take_oldest())
 
     def _let_go(self, held: Held) -> None:
-        is_weighted = held.event.weight != 1 and self._classes is not None
-        self._past.add(held.event.id or "", held.event.x, held.label + WEIGHTED * is_weighted)
+        self._digest(held, self._past)
         self._returning.add(held.event.id)
+
+    def _digest(self, held: Held, past: Past) -> None:
+        is_weighted = held.event.weight != 1 and self._classes is not None
+        past.add(held.event.id or "", held.event.x, held.label + WEIGHTED * is_weighted)
 
     def _follow_up(self, id: str, event: Event, source: str) -> None:
         held = self.learnt.get(id) or self.records.get(id)
-        if held is None and event.x is None:
+        if event.x is None and event.label is None:
+            self._take_back(id)
+        elif held is None and event.x is None:
             self._label_alone(id, event, source)
         elif held is None or (
             event.x and event.x != held.event.x and spelt(event.x) != spelt(held.event.x)
@@ -168,11 +190,32 @@ class Joiner:
             self._remember(held.event, label)
             self._counters["corrections"] += 1
 
+    def _take_back(self, id: str) -> None:
+        """The record waits for a label again. Its score stands, so the next label is not scored."""
+        learnt = self._past.label_of(id, None) if id in self._returning else None
+        if id in self.learnt:
+            self._require_unlearning("its label cannot be taken back")
+            held = self._unlearn(id)
+            self._counters["corrections"] += 1
+            if self.records.put(id, Held(held.event, held.size, self.clock)):
+                self._expire()
+        elif id in self.labels:
+            self.labels.take(id)
+            self._counters["corrections"] += 1
+            self._counters["duplicates"] += 1  # the label that never met its record
+        elif id in self.records or (learnt is not None and not math.isfinite(learnt)):
+            self._counters["duplicates"] += 1
+        elif learnt is not None:
+            raise RefusalError("cannot_unlearn", f"{_TOO_LONG_AGO} by a label alone")
+        else:
+            reason = "it has a null label and nothing to predict from, and no record has its id"
+            raise RefusalError("no_features", reason)
+
     def _label_alone(self, id: str, event: Event, source: str) -> None:
         learnt = self._past.label_of(id, None) if id in self._returning else None
         if learnt is None or math.isnan(learnt):
             self._keep_label(id, event, source)
-        elif self._is_label(learnt, event.label):
+        elif learnt == ERASED or self._is_label(learnt, event.label):
             self._counters["duplicates"] += 1
         else:
             raise RefusalError("cannot_unlearn", f"{_TOO_LONG_AGO} by a label alone")
@@ -180,7 +223,9 @@ class Joiner:
     def _other_content(self, id: str, held: Held | None, event: Event) -> None:
         """An id alone does not show that two records are one."""
         learnt = self._past.label_of(id, event.x) if id in self._returning else None
-        if learnt is not None and (event.label is None or self._is_label(learnt, event.label)):
+        if learnt == ERASED:
+            self._counters["duplicates"] += 1
+        elif learnt is not None and (event.label is None or self._is_label(learnt, event.label)):
             self._counters["duplicates"] += 1
             if held and event.label is None:
                 held.echo = learnt
@@ -221,9 +266,10 @@ class Joiner:
         self._admit(event, None, held.label)
         self._counters["edits"] += 1
 
-    def _unlearn(self, id: str) -> None:
+    def _unlearn(self, id: str) -> Held:
         held = self.learnt.take(id)
         self._steps.append(Step(held.event, held.label, -held.event.weight, False))
+        return held
 
     def _require_unlearning(self, consequence: str) -> None:
         if not self._can_unlearn:
@@ -258,11 +304,49 @@ class Joiner:
         reason = f"the label found no record with its id, and {why}; the record may have expired"
         self._reject(label.event, "no_record", reason)
 
-    def forget_class(self, column: int) -> None:
-        """Let go of the records learnt under a class, so that none is unlearnt a second time."""
-        for id in [held.event.id or "" for held in self.learnt.all() if held.label == column]:
-            self.learnt.take(id)
-        self._past.forget_class(column)
+    def move_class(self, column: int, to: int | None) -> None:
+        """With nowhere to go, its records are let go, so that none is unlearnt a second time."""
+        for held in (held for held in self.learnt.all() if held.label == column):
+            if to is None:
+                self.learnt.take(held.event.id or "")
+            else:
+                held.label = to
+        self._past.move_class(column, NO_LABEL if to is None else to)
+
+    def age(self, now: int, limit: int) -> None:
+        """Let go of the learnt records that are older than the limit."""
+        for held in self.learnt.all():
+            held.since = held.event.time or held.since or now
+            if now - held.since > limit:
+                self._digest(self.learnt.take(held.event.id or ""), self._past)
+
+    def erase(self, id: str, x: Any) -> list[Held]:
+        """Take out all that has this id. `x` may stand in for a record that has been let go."""
+        self._thaw([id])
+        found = [memory.take(id) for memory in self._memories.values() if id in memory]
+        is_held = any(spelt(held.event.x) == spelt(x) for held in found)
+        label = None if is_held or (found and x is None) else self._past.label_of(id, x)
+        if label is not None and x is not None and label != ERASED:
+            found.append(from_digest(Event(x, id=id), label, bool(self._classes)))
+        elif label is not None and math.isfinite(label):
+            reason = "it was learnt too long ago to be held still, so give the record with its id"
+            raise RefusalError("cannot_unlearn", reason)
+        for held in (held for held in found if held.event.x is not None):
+            self._past.add(id, held.event.x, ERASED)
+        return found
+
+    def labels_of(self, id: str) -> list[float]:
+        """The latest of each record that has had this id, oldest first."""
+        self._thaw([id])
+        held = self.learnt.get(id) or self.records.get(id)
+        return [*(self._past.labels_of(id) if self._past else ()), *([held.label] if held else ())]
+
+    def digests(self) -> Past:
+        """Of all the records that it has learnt."""
+        past = self._past.copy()
+        for held in self.learnt.all():
+            self._digest(held, past)
+        return past
 
     @property
     def _memories(self) -> dict[str, Memory]:
@@ -310,6 +394,13 @@ class Joiner:
         self._past.restore(state.past)
         for name, items in _decode_memories(state.held.data).items():
             self._memories[name].restore(items, state.cold.get(name))
+
+
+def from_digest(event: Event, label: float, classifies: bool) -> Held:
+    """A record under the label that its digest has. Its weight is zero if that is not known."""
+    if label == label and classifies:
+        event.weight, label = float(not label % 1), int(label)
+    return Held(event, 0, 0, label)
 
 
 def _weight(label: Event, record: Event) -> float:

@@ -33,6 +33,7 @@ class Held(msgspec.Struct, array_like=True, gc=False):
     label: int | float = NO_LABEL  # as learnt: a class's column, or the number
     forecast: bytes = b""  # while it waits for its label
     echo: float | None = None  # the label of an older record with its id, that has come again
+    route: int = 0  # as in `review`
 
 
 class Pager(Protocol):

@@ -65,6 +65,12 @@ class Orderer:
             ready.append(event)
         return ready
 
+    def take(self, id: str) -> list[Event]:
+        taken = [event for *_, event in self._heap if event.id == id]
+        self._heap = sorted(each for each in self._heap if each[2].id != id)
+        self.nbytes -= sum(size_of(event.x) for event in taken)
+        return taken
+
     def export(self) -> OrderState:
         times = self._newest, self._released
         return OrderState(sorted(self._heap), *times, self._arrivals, self.nbytes)

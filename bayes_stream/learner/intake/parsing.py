@@ -25,9 +25,13 @@ from bayes_stream.learner.events import (
     Batch,
     Drop,
     DropKey,
+    Erasure,
     Event,
+    ForgetRecord,
     RefusalError,
     Rejection,
+    RenameClass,
+    Renaming,
     RetireClass,
     Retirement,
     Untyped,
@@ -112,7 +116,7 @@ class Parser:
                     what = "label" if event.x is None else "record"
                     raw = record if type(record) is str else as_text(record)
                     reason = f"the {what} has no key in field {field!r}"
-                    events[index] = Rejection("no_key", reason, raw, event.place)
+                    events[index] = Rejection("no_key", reason, raw, event.place, event.id)
 
     def parse(self, chunk: Chunk) -> tuple[list[str], list[AnyEvent]]:
         """Each record's key and event. Records with the same fields are read column by column."""
@@ -144,9 +148,22 @@ class Parser:
                 return cells.to_key(record.key), Drop()
             if isinstance(record, RetireClass):
                 return cells.to_key(record.key), Retirement(to_name(record.label, "a class") or "")
+            if isinstance(record, RenameClass):
+                names = (_given(cells.to_label(n), "a class") for n in (record.old, record.new))
+                return cells.to_key(record.key), Renaming(*names)
+            if isinstance(record, ForgetRecord):
+                return cells.to_key(record.key), self._erasure(record)
             return key, self._with_paths(_as_record(record))
         except ValueError as error:
             return key, _rejection(error)
+
+    def _erasure(self, asked: ForgetRecord) -> Erasure:
+        erasure = Erasure(_given(cells.to_id(asked.id), "an id"))
+        for event in () if asked.record is None else self.parse(Chunk.of([asked.record]))[1]:
+            if type(event) is not Event:
+                raise ValueError(getattr(event, "reason", "that is no record"))
+            erasure.x = event.x
+        return erasure
 
     def _with_paths(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
         lifted = dict(record)
@@ -159,7 +176,7 @@ class Parser:
 
     def _events(self, table: Table, shape: Shape, places: Sequence[int]) -> list[AnyEvent]:
         if shape.refusal:
-            return [Rejection(*shape.refusal) for _ in places]
+            return [Rejection(*shape.refusal, id=id) for id in table.column(shape.id, cells.to_id)]
         xs = self._features(table, shape) if shape.features else table.texts(shape.text)
         faults = len(table.errors)
         labels = table.column(shape.label, cells.to_label if self._classifies else to_number)
@@ -177,7 +194,7 @@ class Parser:
         for index, x in enumerate(xs):
             if type(x) is not str or not 0 < len(x) < MAX_RECORD_SIZE:
                 try:
-                    self._settle(events[index], table.records[index])
+                    self._settle(events[index], table.records[index], shape.label)
                 except RefusalError as error:
                     table.errors.setdefault(index, error)
         if (
@@ -191,7 +208,7 @@ class Parser:
         if shape.label is None and shape.id is None:
             self._note("no field for labels", table, len(xs))
         for index, cause in table.errors.items():
-            events[index] = _rejection(cause)
+            events[index] = _rejection(cause, ids[index])
         return events
 
     def _note(self, kind: str, table: Table, count: int) -> None:
@@ -224,11 +241,15 @@ class Parser:
         cells.flatten(name, value, found, self._taken)
         return found
 
-    def _settle(self, event: Event, record: Mapping[Any, Any]) -> None:
+    def _settle(self, event: Event, record: Mapping[Any, Any], label: Any) -> None:
         """What becomes of a record that has no features, or blank ones, or too much."""
         if size_of(event.x) > MAX_RECORD_SIZE:
             raise RefusalError(*too_large("")[1:])
-        is_label = event.id is not None and event.label is not None and self._content != "records"
+        # A blank cell takes nothing back: it may only be that its row has yet to be labelled.
+        has_label = event.label is not None or (
+            label is not None and event.weight and str(record[label]).lower() in ("none", "null")
+        )
+        is_label = event.id is not None and has_label and self._content != "records"
         if self._content == "labels" and not is_label:
             part = "id" if event.id is None else "label"
             name = getattr(self._layout, part) or part
@@ -251,8 +272,15 @@ def _as_record(record: Any) -> Mapping[Any, Any]:
     return found
 
 
-def _rejection(error: ValueError) -> Rejection:
-    return Rejection(error.code if isinstance(error, RefusalError) else "bad_value", str(error))
+def _given(name: str | None, what: str) -> str:
+    if name is None:
+        raise ValueError(f"{what} must not be blank")
+    return clean(name)
+
+
+def _rejection(error: ValueError, id: str | None = None) -> Rejection:
+    code = error.code if isinstance(error, RefusalError) else "bad_value"
+    return Rejection(code, str(error), id=id)
 
 
 def _encoded(batches: list[Batch]) -> bytes:

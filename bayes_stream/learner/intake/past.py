@@ -1,6 +1,7 @@
 """Records that are no longer held, in 16 bytes each: enough to know one if it comes again."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from itertools import compress
 from typing import Any
 
@@ -10,10 +11,12 @@ from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.fields import spelling
+from bayes_stream.learner.events import FOREVER
 
 _RECENT, _LARGEST_RUNS, _MOST_FOR_AN_ID = 4096, 8, 10_000
 _SIDES: Any = "left", "right"
 WEIGHTED = 0.5  # added to a class's column, as the weight itself is not kept
+ERASED = -math.inf  # in place of a label, so that the record is not learnt if it comes again
 
 
 class Run(msgspec.Struct):
@@ -96,28 +99,45 @@ class Past:
             found[order] |= run.ids.take(run.ids.searchsorted(wanted), mode="clip") == wanted
         return set(compress(present, found.tolist()))
 
-    def label_of(self, id: str, x: Any) -> float | None:
-        """That of the last record with this id, and this content unless `x` is None."""
-        hashed, content = _hash(id), None if x is None else _digest(x)
-        if (own := self._recent.get(hashed)) and (content is None or content in own):
-            return own[next(reversed(own)) if content is None else content]
+    def _with_id(self, id: str) -> Iterator[tuple[Array, Array]]:
+        """The contents and labels in each run, newest first."""
+        if own := self._recent.get(hashed := _hash(id)):
+            yield np.fromiter(own, "<u4")[::-1], np.fromiter(own.values(), float)[::-1]
         for run in reversed(self._runs):
             start, stop = (int(run.ids.searchsorted(np.uint64(hashed), side)) for side in _SIDES)
-            start = max(start, stop - (1 if content is None else _MOST_FOR_AN_ID))
-            fits = (
-                np.flatnonzero(run.contents[start:stop] == content)
-                if x is not None
-                else range(stop - start)
-            )
-            if len(fits):
-                return float(run.labels[start + fits[-1]])
+            if some := range(max(start, stop - _MOST_FOR_AN_ID), stop):
+                yield run.contents[some.start : stop][::-1], run.labels[some.start : stop][::-1]
+
+    def label_of(self, id: str, x: Any) -> float | None:
+        """That of the last record with this id, and this content unless `x` is None."""
+        content = None if x is None else _digest(x)
+        if (own := self._recent.get(_hash(id))) and content in own:
+            return own[content]
+        for contents, labels in self._with_id(id):
+            if len(fitting := labels if x is None else labels[contents == content]):
+                return float(fitting[0])
         return None
 
-    def forget_class(self, column: int) -> None:
+    def labels_of(self, id: str) -> list[float]:
+        """Of each record with this id that was not erased, oldest first."""
+        latest: dict[int, float] = {}
+        for contents, labels in self._with_id(id):
+            for content, label in zip(contents.tolist(), labels.tolist()):
+                latest.setdefault(content, label)
+        return [label for label in reversed(latest.values()) if label != ERASED]
+
+    def move_class(self, column: int, to: float) -> None:
+        """To another column, or to NaN."""
         for run in self._runs:
-            run.labels[np.floor(run.labels) == column] = np.nan
+            run.labels[np.floor(run.labels) == column] += to - column
         for own in self._recent.values():
-            own |= {content: np.nan for content, label in own.items() if label // 1 == column}
+            own |= {c: label + to - column for c, label in own.items() if label // 1 == column}
+
+    def copy(self) -> Past:
+        """With no limit."""
+        twin = Past(FOREVER)
+        twin.restore([Run(run.ids, run.contents, run.labels.copy()) for run in self.export()])
+        return twin
 
     @property
     def nbytes(self) -> int:

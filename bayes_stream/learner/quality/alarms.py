@@ -12,6 +12,7 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.classes import Classes
 from bayes_stream.learner.intake.joining import Step
 from bayes_stream.learner.quality.drift import MISS, Change, ErrorWatch, ShiftState, ShiftWatch
+from bayes_stream.learner.quality.review import Review
 from bayes_stream.learner.quality.words import RecentWords, Window
 
 Point = tuple[str, float, float]
@@ -25,11 +26,16 @@ class AlarmState(msgspec.Struct):
     improvements: int
     words: list[Window] = []
     points: list[Point] = []
+    review: Review | None = None
+    sure_misses: bytes = b""
 
 
 class Alarms:
     def __init__(self, policy: Policy, classes: Classes | None) -> None:
         self.errors, self.shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
+        # Under review, sure predictions are seldom labelled, so their errors are watched apart.
+        self.review = None if policy.min_confidence is None else Review(policy.min_confidence)
+        self.sure_errors = ErrorWatch(policy.drift_delta)
         self._policy, self._classes, self.words = policy, classes, RecentWords()
         # The field, x and y of the last records that were one number, to draw beside the curve
         self.points: list[Point] = []
@@ -56,6 +62,10 @@ class Alarms:
             if step.weight > 0 and type(x := step.event.x) is dict and len(x) == 1:
                 self.points += [(name, v, step.label) for name, v in x.items() if type(v) is float]
         del self.points[: max(len(self.points) - min(self._policy.most_kept, _MOST_POINTS), 0)]
+
+    def forget_records(self) -> None:
+        """It cannot tell which of its words and points came from which record."""
+        self.words, self.points = RecentWords(), []
 
     @property
     def nbytes(self) -> int:
@@ -95,10 +105,16 @@ class Alarms:
             improvements=self.improvements,
             words=self.words.counted(),
             points=list(self.points),
+            review=self.review,
+            sure_misses=self.sure_errors.misses,
         )
 
     def restore(self, state: AlarmState) -> None:
-        self.errors.misses = state.misses.astype(MISS).tobytes()
+        if (state.review and state.review.threshold) == self._policy.min_confidence:
+            self.errors.misses = state.misses.astype(MISS).tobytes()
+            self.sure_errors.misses = state.sure_misses
+        if self.review and state.review:
+            self.review.sums = state.review.sums
         self.shifts.restore(state.shifts)
         self.counts.update(state.counts)
         self.improvements, self.words = state.improvements, RecentWords(state.words)

@@ -54,6 +54,7 @@ class Judged(NamedTuple):
     answered: Array
     answers: Array
     totals: dict[str, float]
+    confidences: Array | None = None  # of each step's prediction, whenever that was made
 
 
 def addresses(scores: Sequence[Any]) -> Array:

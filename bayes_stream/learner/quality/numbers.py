@@ -105,6 +105,11 @@ class NumberScores:
     def fill(each: Sequence[NumberScores], reports: Reports, names: Any) -> None:
         _fill_reports(addresses(each), reports.wholes, reports.ratios)
 
+    @staticmethod
+    def recall(kept: bytes, into: Forecasts) -> dict[str, Any]:
+        into.values[0, :LOG_DENSITY] = np.frombuffer(kept)
+        return {}
+
     def export(self) -> dict[str, Any]:
         return named(self.shelf.arrays)
 

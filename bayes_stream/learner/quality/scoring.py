@@ -7,7 +7,7 @@ many keys are judged at once.
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ import numpy as np
 from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.formats.reports import CLASS_FIGURES, RATIOS, WHOLES, Reports
 from bayes_stream.formats.state import from_named, named
+from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.quality.judging import FADING, Judged, Steps, addresses, ratio
 from bayes_stream.models.base import ABSENT, Forecasts
 from bayes_stream.models.elementary import sum_of
@@ -256,7 +257,8 @@ class ClassScores:
             verdicts[answered, PREDICTED:PREVIOUS],
             np.where(truth == guess, -1, truth),
         )
-        return Judged(judged, misses, answered, answers, totals | {"scored": float(len(judged))})
+        totals["scored"] = float(len(judged))
+        return Judged(judged, misses, answered, answers, totals, verdicts[:, CONFIDENCE].copy())
 
     @staticmethod
     def fill(each: Sequence[ClassScores], reports: Reports, names: list[list[str]] | None) -> None:
@@ -268,6 +270,17 @@ class ClassScores:
             reports.class_figures = np.empty((len(CLASS_FIGURES), widths.sum()))
             _fill_classes(boards, reports.class_figures)
 
+    @staticmethod
+    def recall(kept: bytes, into: Forecasts) -> dict[str, Any]:
+        """Put a kept forecast in place of a new one. Returns the fields that were kept exactly."""
+        *chances, novelty = np.frombuffer(kept[_SAID:], "<f4").tolist()
+        into.values[0] = ABSENT
+        into.values[0, : len(chances)] = chances
+        if into.novelty is not None:
+            into.novelty[0] = novelty
+        confidence = np.frombuffer(kept[:_SAID], "<f8").item(CONFIDENCE - PREDICTED)
+        return {"confidence": confidence} if confidence >= 0 else {}
+
     def forget_class(self, column: int) -> int:
         """Returns how many of its labels had been learnt."""
         _, _, _, counts, leaders = self.shelf.arrays
@@ -276,6 +289,22 @@ class ClassScores:
         count, counts[column] = int(counts[column]), 0
         leaders[0] = counts.argmax()
         return count
+
+    def merge_class(self, column: int, into: int, waiting: Iterable[Held]) -> None:
+        """Scores stand, but a prediction that waits for its label now names the merged class."""
+        _, _, by_class, counts, leaders = self.shelf.arrays
+        for sums in (by_class.T, counts) if max(column, into) < len(counts) else ():
+            sums[into] += sums[column]
+            sums[column] = 0
+        leaders[leaders == column] = into
+        for held in (held for held in waiting if held.forecast):
+            said = np.frombuffer(held.forecast[:_SAID], "<f8").copy()
+            said[(said == column) & [True, False, True, True]] = into
+            *chances, novelty = np.frombuffer(held.forecast[_SAID:], "<f4").tolist()
+            if column < len(chances) and chances[column] != ABSENT:
+                chances += [ABSENT] * (into + 1 - len(chances))
+                chances[into], chances[column] = max(chances[into], 0) + chances[column], ABSENT
+            held.forecast = said.tobytes() + np.array([*chances, novelty], "<f4").tobytes()
 
     @property
     def bins(self) -> Array:

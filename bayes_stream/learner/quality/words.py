@@ -12,6 +12,7 @@ from bayes_stream.learner.events import size_of
 from bayes_stream.learner.quality.drift import most_moved, share_moves
 
 _WINDOW, _WINDOWS = 100, 7  # records in each; the last is still filling
+_FEWEST = 5  # records with a word; a report must not give away one record's
 _NONE = msgpack.encode({})
 
 
@@ -69,7 +70,8 @@ class RecentWords:
         new, later = _together(windows[-1 if windows[-1].records == _WINDOW else -2 :])
         moves = share_moves(earlier, old, later, new)
         # Ranked against their noise, or the commonest words would always lead.
-        sharpness = {word: moves[word] / (earlier[word] + later[word] + 5) ** 0.5 for word in moves}
+        counts = {word: n for word, n in (earlier + later).items() if n >= _FEWEST}
+        sharpness = {word: moves[word] / (count + 5) ** 0.5 for word, count in counts.items()}
         return {word: moves[word] for word in most_moved(sharpness)}
 
 

@@ -106,7 +106,7 @@ class Life(msgspec.Struct):
         few = _FEW_IF_REPLAYED if self.was_replayed else _FEW_EVENTS
         surplus = self.to_replay + self.outdated
         is_long = surplus > few and surplus > snapshot_at * self._size(snapshot_at)
-        if is_long or self.reborn or learner.intake.needs_snapshot:
+        if is_long or self.reborn or learner.intake.needs_snapshot or learner.erased is not None:
             return self.snapshot(pages)
         events = batches[0].events if len(batches) == 1 else [e for b in batches for e in b.events]
         if self.changed or Rejection in map(type, events):
@@ -141,6 +141,28 @@ def _strip(events: list[Any], holds: bool) -> None:
     """Leave what a replay needs. It only counts rejections, and predicts only events it `holds`."""
     for event in events:
         if type(event) is Rejection:
-            event.reason = event.raw = ""
+            event.reason, event.raw, event.id = "", "", None
         elif type(event) is Event and not holds:
             event.kept = None
+
+
+def coalesced(entries: list[Entry]) -> list[Entry]:
+    """With each key's neighbouring events in one entry."""
+    runs: list[list[Entry]] = []
+    last: dict[str, list[Entry]] = {}
+    for entry in entries:
+        if entry.kind == "events" and entry.key in last:
+            last[entry.key].append(entry)
+            continue
+        runs.append([entry])
+        if entry.kind == "events":
+            last[entry.key] = runs[-1]
+        elif entry.replaces_all:
+            last.pop(entry.key, None)
+    return [run[0] if len(run) == 1 else _as_one(run) for run in runs]
+
+
+def _as_one(run: list[Entry]) -> Entry:
+    data = encode_batches(joined([batch for entry in run for batch in decode_batches(entry.data)]))
+    records = sum(entry.records for entry in run)
+    return msgspec.structs.replace(run[-1], data=data, records=records, seed=run[0].seed)

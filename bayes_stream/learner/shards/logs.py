@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-from bayes_stream.formats.checkpoints.archive import Archive, Span
+from bayes_stream.formats.checkpoints.archive import STAMP, Archive, Span
 from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry, seed_entry
 from bayes_stream.formats.state import StateError
 
@@ -53,14 +53,17 @@ class Logs:
             self.nbytes -= size * (self.seeds.pop(entry.stamp, None) is not None)
             self.seed = self.seeds[entry.stamp] = entry
         else:
-            self.nbytes -= size * (self.seeds.setdefault(entry.stamp, entry) is not entry)
+            self.nbytes -= size * (entry.stamp in self.seeds)
+            if not self.seed or self.seed.stamp != entry.stamp:
+                self.seeds[entry.stamp] = entry
         if entry.records:
             self._records[key] = self._records.get(key, 0) + entry.records
         return entry
 
     def last_stamps(self, keys: Sequence[str]) -> dict[str, int]:
         """Of the keys that have any entries."""
-        stamps = self._archive.last_stamps(keys) if self._archive else {}
+        cold = [key for key in keys if key not in self._logs]
+        stamps = self._archive.last_stamps(cold) if self._archive else {}
         return stamps | {key: self._logs[key][-1].stamp for key in keys if key in self._logs}
 
     def expect(self, keys: Sequence[str]) -> None:
@@ -74,6 +77,14 @@ class Logs:
             spans = self._spans.pop(key, None) or self._archive.spans([key])[key]
             log = [*map(self._archive.read, spans), *log]
         return log[1:] if log and log[0].kind == "dropped" else log
+
+    def after(self, key: str, stamp: int) -> list[Entry] | None:
+        """Its events since an entry, if they alone have come since."""
+        spans = self._archive.spans([key])[key] if self._archive and key not in self._logs else []
+        stamps = [span[STAMP] for span in spans]
+        if not self._archive or stamp not in stamps:
+            return None
+        return list(map(self._archive.read, spans[stamps.index(stamp) + 1 :]))
 
     def page(self, key: str, stamp: int) -> bytes:
         if entry := self._pages.get(key, {}).get(stamp):

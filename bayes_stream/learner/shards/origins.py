@@ -14,7 +14,8 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import NO_KEY
 from bayes_stream.learner.shards.cache import new_stamp
-from bayes_stream.learner.shards.recipe import Recipe, seed_from
+from bayes_stream.learner.shards.recipe import Recipe
+from bayes_stream.learner.shards.seeds import seed_from
 from bayes_stream.learner.shards.shard import Shard, shard_of
 from bayes_stream.models.descriptions import binding, build
 
@@ -69,6 +70,8 @@ def _filled(settings: Mapping[str, Any]) -> dict[str, Any]:
     for name, kind in ("policy", Policy), ("fields", Layout):
         if name in filled:
             filled[name] = msgspec.to_builtins(msgspec.convert(filled[name], kind))
+    for name in Policy.adjustable if "policy" in filled else ():
+        del filled["policy"][name]
     return filled
 
 
@@ -94,9 +97,9 @@ def carried_over(
     that had no key stay behind if the new job is `keyed`, as nothing could reach them there.
     """
     require_same_model(saved.settings["model"], recipe.settings["model"], saved.folder)
-    old = Recipe(recipe.model.fresh(), msgspec.convert(saved.settings["policy"], Policy))
+    old = recipe_of(saved, allow_imports=True)  # of the same kind as the one that was given
     source, seed = shard_in(saved, shard, shards), _seed_from_only_key(saved, old)
-    same = old.policy == recipe.policy
+    same = old.settings == recipe.settings
     for entry in map(old.up_to_date, source.logs.entries() if same else snapshots_of(source, old)):
         if _is_seed(entry):
             yield msgspec.structs.replace(entry, kind="base") if seed else entry
@@ -114,8 +117,7 @@ def snapshots_of(shard: Shard, old: Recipe) -> Iterator[Entry]:
     for learner in chain.from_iterable(shard.learners(shard.keys, old)):
         times = learner.clock, learner.due, learner.joiner.learnt.count
         yield Entry(learner.key, "snapshot", learner.to_bytes(), new_stamp(), *times)
-    if shard.logs.seed:
-        yield shard.logs.seed
+    yield from shard.logs.seeds.values()
 
 
 def _seed_from_only_key(saved: Saved, recipe: Recipe) -> Entry | None:
@@ -129,4 +131,4 @@ def _seed_from_only_key(saved: Saved, recipe: Recipe) -> Entry | None:
     if len(used := [learner for learner in learners if learner.counters["events"]]) != 1:
         return None
     (only,) = used
-    return seed_from(only.model, recipe.policy, only.counters["learned"], only.intake.known)
+    return seed_from(only.model, recipe.policy, only)

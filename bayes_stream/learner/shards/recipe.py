@@ -1,6 +1,5 @@
 """How learners are made."""
 
-import copy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -9,11 +8,11 @@ import msgspec
 
 from bayes_stream import migrations
 from bayes_stream.formats import state
-from bayes_stream.formats.checkpoints.logfile import Entry, seed_entry
+from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.intake.fields import Known
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
+from bayes_stream.learner.shards.seeds import DIGESTS, seed_from
 from bayes_stream.models.base import Model
 
 
@@ -24,6 +23,10 @@ class Recipe:
     model: Model
     policy: Policy
     cache_bytes: int = DEFAULT_CACHE_BYTES
+
+    def __post_init__(self) -> None:
+        if self.policy.min_confidence is not None and not self.model.classifies:
+            raise ValueError("min_confidence needs a model that predicts classes")
 
     @cached_property
     def settings(self) -> dict[str, Any]:
@@ -36,15 +39,15 @@ class Recipe:
         """The snapshot of a learner around the model, if that has learnt anything."""
         if state.pack(self.model.export()) == state.pack(self._blank.export()):
             return None
-        return seed_from(self.model, self.policy, self.model.labels_learnt)
+        return seed_from(self.model, self.policy)
 
     @cached_property
     def _blank(self) -> Model:
         return self.model.fresh()
 
     @cached_property
-    def _sown(self) -> dict[int, tuple[Model, bytes]]:
-        """By stamp, the last seeds used: each one's model, and the rest of its snapshot."""
+    def _sown(self) -> dict[bytes, tuple[Model, bytes]]:
+        """By their data, the last seeds used: each one's model, and the rest of its snapshot."""
         return {}
 
     def up_to_date(self, entry: Entry) -> Entry:
@@ -58,21 +61,15 @@ class Recipe:
             return Learner(key, self._blank.copy(), self.policy)
         if start.kind == "snapshot":
             return Learner.from_bytes(key, self._blank.copy(), self.policy, start.data)
-        model, rest = self._sown.get(start.stamp) or self._sow(start)
-        return Learner.from_bytes(key, model.copy(), self.policy, rest)
+        model, rest = self._sown.get(start.data) or self._sow(start)
+        learner = Learner.from_bytes(key, model.copy(), self.policy, rest)
+        learner.origin = start.stamp
+        return learner
 
     def _sow(self, seed: Entry) -> tuple[Model, bytes]:
         stored = state.load(self.up_to_date(seed).data)
         (model := self._blank.copy()).restore(stored["model"])
         if len(self._sown) > 2:
             self._sown.clear()
-        sown = self._sown[seed.stamp] = model, state.dump(stored | {"model": None})
+        sown = self._sown[seed.data] = model, state.dump(stored | {"model": None, DIGESTS: None})
         return sown
-
-
-def seed_from(model: Model, policy: Policy, learned: int, fields: Known | None = None) -> Entry:
-    """A snapshot with the model and no one's records."""
-    (model := copy.copy(model)).forget_records()
-    learner = Learner("", model, policy)
-    learner.counters["learned"], learner.intake.known = learned, fields or Known()
-    return seed_entry(learner.to_bytes())

@@ -1,5 +1,6 @@
 """Many keys' learners, kept as logs that grow in proportion to what each key is given."""
 
+import time
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 
@@ -8,10 +9,22 @@ import msgspec
 from bayes_stream import migrations
 from bayes_stream.formats.checkpoints.archive import Archive
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.learner.events import FOREVER, Batch, Release, encode_batches, micros
+from bayes_stream.learner.events import (
+    FOREVER,
+    Ageing,
+    AnyEvent,
+    Batch,
+    Release,
+    Renaming,
+    decode_batches,
+    encode_batches,
+    micros,
+)
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output
-from bayes_stream.learner.shards.lives import SNAPSHOT_AT
+from bayes_stream.learner.rounds import take_turns
+from bayes_stream.learner.shards import seeds
+from bayes_stream.learner.shards.lives import SNAPSHOT_AT, Life, Pages
 from bayes_stream.learner.shards.logs import Logs
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.visit import Visit
@@ -30,6 +43,7 @@ class Block(msgspec.Struct, omit_defaults=True):
     ending: bool = False  # whether the input ends with it
     digest: int = 0  # of the shard's whole input, if that is known
     reached: dict[str, int] = {}  # the offsets that its topics had been read to
+    renaming: Renaming | None = None  # for every key, and those to come
 
 
 encode_block = msgspec.msgpack.Encoder().encode
@@ -50,7 +64,7 @@ class Shard:
     def __init__(self, entries: Iterable[Entry] = (), archive: Archive | None = None) -> None:
         self.logs = Logs(entries, archive)
         self.must_rewrite = False
-        self.clock = self._next_sweep = -FOREVER
+        self.clock = self._next_sweep = self._next_ageing = -FOREVER
         self._due: dict[str, int] = {}
         self._knows_times = False
 
@@ -84,12 +98,43 @@ class Shard:
     def learner(self, key: str, recipe: Recipe) -> Learner:
         return next(self.learners([key], recipe))[0]
 
+    def catch_up(self, learner: Learner, stamp: int) -> bool:
+        """Bring one that stands for an earlier entry up to date, if a replay is enough for that."""
+        key = learner.key
+        is_current = self.logs.last_stamps([key]).get(key, 0) == stamp > 0
+        if (entries := [] if is_current else self.logs.after(key, stamp)) is None:
+            return False
+        learner.joiner.page_with(Pages(self.logs, key, []))
+        life = Life(learner, batches=[b for e in entries for b in decode_batches(e.data)])
+        take_turns([life.replay()])
+        life.replayed()
+        return True
+
     def take(self, block: Block, recipe: Recipe, out: Output) -> list[Entry]:
         """Returns the new entries."""
         entries = self.apply(block.batches, recipe, out, block.snapshot_at)
         if block.release is not None:
             entries += self.release(block.release, recipe, out)
+        if renaming := block.renaming:
+            entries += self._tell(self.keys, renaming, recipe, out)
+            seed = self.logs.seed or recipe.seed
+            seed = seeds.renamed(seed, recipe.learner("", seed), renaming.old, renaming.new)
+            entries.append(self.logs.add(seed))
+        entries += self._age(recipe, out)
         return entries + self._settle(recipe) if block.ending else entries
+
+    def _tell(self, keys: list[str], event: AnyEvent, recipe: Recipe, out: Output) -> list[Entry]:
+        return self.apply(dict.fromkeys(keys, encode_batches([Batch("", [event])])), recipe, out)
+
+    def _age(self, recipe: Recipe, out: Output) -> list[Entry]:
+        """Ten times within the age limit. A stream with no times goes by this machine's clock."""
+        limit = micros(recipe.policy.max_remembered_age)
+        now = self.clock if self.clock > -FOREVER else time.time_ns() // 1000
+        if limit == FOREVER or now < self._next_ageing:
+            return []
+        self._next_ageing, live = now + limit // 10, set(self.keys)
+        keys = [key for key in self.logs.holding_more_than(0) if key in live]
+        return self._tell(keys, Ageing(now), recipe, out)
 
     def take_rewrite(self, growth: int) -> bool:
         """Whether storage should now be replaced by the logs' entries: when it is `growth` times
@@ -110,8 +155,8 @@ class Shard:
         self.read_times(recipe)
         (visit := Visit(self.logs, recipe, out)).apply(work, snapshot_at)
         is_timed = recipe.policy.needs_times or self._due
+        self.must_rewrite |= visit.must_rewrite
         for entry in visit.entries:
-            self.must_rewrite |= entry.kind == "dropped"
             if is_timed and (entry.kind == "events" or entry.replaces_all):
                 self._note_times(entry.key, entry.clock, entry.due)
         idle = micros(recipe.policy.expire_after)
@@ -126,10 +171,8 @@ class Shard:
     def release(self, until: int, recipe: Recipe, out: Output) -> list[Entry]:
         """Let the events up to a time have their turn."""
         self.read_times(recipe)
-        batch = encode_batches([Batch("", [Release(until)])])
-        return self.apply(
-            {key: batch for key, due in self._due.items() if due <= until}, recipe, out
-        )
+        keys = [key for key, due in self._due.items() if due <= until]
+        return self._tell(keys, Release(until), recipe, out)
 
     def _settle(self, recipe: Recipe) -> list[Entry]:
         """Before storage is left alone, rid it of records that the policy would not have kept."""

@@ -3,6 +3,7 @@
 import gc
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from operator import itemgetter
 
 import msgspec
@@ -19,10 +20,11 @@ from bayes_stream.learner.events import (
     joined,
     micros,
 )
-from bayes_stream.learner.learner import STANDING, Work
+from bayes_stream.learner.learner import STANDING, Learner, Work
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.reporting import reports_now
 from bayes_stream.learner.rounds import take_turns
+from bayes_stream.learner.shards import seeds
 from bayes_stream.learner.shards.cache import CACHE
 from bayes_stream.learner.shards.lives import SNAPSHOT_AT, Life, Pages
 from bayes_stream.learner.shards.logs import Logs
@@ -65,6 +67,8 @@ class Visit:
         self._logs, self._recipe, self._out = logs, recipe, out
         self._idle = micros(recipe.policy.expire_after)
         self.entries: list[Entry] = []
+        self.must_rewrite = False  # whether the entries that they supersede must go at once
+        self._erased: list[Event] = []
 
     def groups(self, keys: Sequence[str], work: Mapping[str, bytes]) -> Iterator[list[Life]]:
         """The keys' learners, for the caller alone. An unknown key gets a new one.
@@ -129,6 +133,28 @@ class Visit:
                     life.freeze(pages)
                 self._sow(life.seed)
                 self._keep(life, life.entry_for(encoded, snapshot_at, holds, pages))
+        if self._erased:
+            out.totals["erasures"] += len(self._erased)
+            self._erase_from_seeds()
+
+    def _erase_from_seeds(self) -> None:
+        """And from the keys that started from them. Those with no snapshot get it by a replay."""
+        erased, self._erased, logs = self._erased, [], self._logs
+        for seed in list(logs.seeds.values()):
+            seed, found = seeds.without(seed, self._recipe.learner("", seed), erased)
+            if not found:
+                continue
+            self._add(seed)
+            self._out.totals["erased"] += 1
+            keys = [key for key, kind, _, _ in logs.heads() if kind != "expired"]
+            for stamp in logs.last_stamps(keys).values():
+                CACHE.take(stamp)
+            with_snapshots = [key for key in keys if logs.of(key)[0].kind == "snapshot"]
+            for life in chain.from_iterable(self.groups(with_snapshots, {})):
+                if life.learner.origin == seed.stamp:
+                    for held in found:
+                        life.learner.unlearn(held)
+                    self._keep(life, life.snapshot(self._pages(life)))
 
     def _live(self, life: Life, encoded: bytes) -> Work:
         batches = life.batches = joined(decode_batches(encoded))
@@ -157,6 +183,7 @@ class Visit:
         self._report([life])
         self._out.reports.append(Reports.blank([learner.key], dropped=True))
         left = b"" if dropping else b"%d" % learner.counters["records"]
+        self.must_rewrite |= dropping
         self._add(Entry(learner.key, "dropped" if dropping else "expired", left))
 
     def _tally(self, lives: list[Life], sign: int) -> list[tuple[int, ...]]:
@@ -171,7 +198,10 @@ class Visit:
         for learner in learners:
             if learner.rejects.rows:
                 self._out.rejected += learner.rejects.collect()
-        if due := [index for index, learner in enumerate(learners) if learner.unreported]:
+        due = [index for index, learner in enumerate(learners) if learner.unreported]
+        if due and self._out.unreported is not None:
+            self._out.unreported.update(learners[at].key for at in due)
+        elif due:
             reporting, standings = [learners[at] for at in due], [standings[at] for at in due]
             self._out.reports.append(reports_now(reporting, self._out.brief, standings))
 
@@ -185,8 +215,10 @@ class Visit:
 
     def _keep(self, life: Life, entry: Entry) -> None:
         self._add(entry)
-        if life.learner.joiner.is_paged:
-            life.learner.joiner.page_with(None)  # or the cache would hold on to these logs
+        if life.learner.erased is not None:
+            self._erased += life.learner.erased
+            self.must_rewrite, life.learner.erased = True, None
+        self._release(life)
         if life.start or life.to_replay > _WORTH_CACHING:
             size, limit = life.learner.nbytes, self._recipe.cache_bytes
             is_dear = life.is_cached or life.start or life.to_replay > _WORTH_EVICTING
@@ -194,10 +226,30 @@ class Visit:
                 life.is_cached = True
                 CACHE.put(entry.stamp, life, size, limit)
 
+    def _release(self, life: Life) -> None:
+        if life.learner.joiner.is_paged:
+            life.learner.joiner.page_with(None)  # or the cache would hold on to these logs
+
     def expire(self, keys: Sequence[str]) -> None:
         for group in self.groups(keys, {}):
             self._tally(group, -1)
             take_turns([self._end(life, dropping=False) for life in group], self._out)
+
+    def borrowed(self, keys: Sequence[str]) -> Iterator[list[Learner]]:
+        """To look at. Those that came from the cache go back to it."""
+        stamps = self._logs.last_stamps(keys)
+        for group in self.groups(keys, {}):
+            yield [life.learner for life in group]
+            for life in (life for life in group if life.is_cached):
+                self._release(life)
+                size = life.learner.nbytes
+                CACHE.put(stamps[life.learner.key], life, size, self._recipe.cache_bytes)
+
+    def report(self, keys: Sequence[str]) -> None:
+        """On keys whose reports were put off."""
+        for group in self.borrowed(keys):
+            if used := [each for each in group if each.is_used or each.rejects.counts]:
+                self._out.reports.append(reports_now(used, len(keys) > _MOST_DETAILED))
 
     def snapshot(self, keys: Sequence[str]) -> None:
         """Of those that have any events to replay."""

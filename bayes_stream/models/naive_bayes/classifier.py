@@ -55,12 +55,14 @@ class NaiveBayes(Model, base.Classifier):
 
     half_life: float | None
     releases_gil = True
+    adjustable: tuple[str, ...] = ("half_life", "stop_words", "max_words")
 
     def _start(self, fields: Fields, evidence: Evidence) -> None:
         self.classes_: list[Any] = []
         self._labels: dict[Hashable, int] = {}
         self._fields = fields
         self._evidence = evidence
+        self._has_faded = self.half_life is not None
         self._beginnings: dict[Any, tuple[Fields, Evidence]] = {}  # shared with its copies
         self.takes_any_text, self.reads_bytes = fields.are_texts([""]), True
         self.field_type = {NUMBER: "number", CATEGORY: "category"}.get(fields.other_kind)
@@ -75,7 +77,7 @@ class NaiveBayes(Model, base.Classifier):
 
     @property
     def can_unlearn(self) -> bool:
-        return self.half_life is None
+        return not self._has_faded
 
     @property
     def text_fields(self) -> Collection[str]:
@@ -277,7 +279,36 @@ class NaiveBayes(Model, base.Classifier):
         """Forget a class. It keeps its column, at zero, and starts afresh if it comes back."""
         if y not in self._labels:
             raise ValueError(f"cannot retire {y!r}: the classes are {self.classes_!r:.200}")
-        self._evidence.drop_class(self._labels[y])
+        for evidence in self._all_evidence:
+            evidence.drop_class(self._labels[y])
+
+    @property
+    def _all_evidence(self) -> Sequence[Evidence]:
+        return [self._evidence]
+
+    def rename_class(self, old: Hashable, new: Hashable) -> None:
+        """If `new` is another class, they are merged, and `old` is left as if it was retired."""
+        if old not in self._labels:
+            raise ValueError(f"cannot rename {old!r}: the classes are {self.classes_!r:.200}")
+        if old in self.expected_classes:
+            raise ValueError(f"cannot rename {old!r}: the model's priors name it")
+        if new not in self._labels:
+            self._labels[new] = column = self._labels.pop(old)
+            self.classes_[column] = new
+        elif new != old:
+            for evidence in self._all_evidence:
+                evidence.widen(self._fields.known, self.classes_)
+                evidence.merge_class(self._labels[old], self._labels[new])
+
+    def erase_one(self, x: Record, y: Any, w: float = 1.0) -> None:
+        """As `unlearn_one`, and no spelling of a word that only this record had is kept.
+
+        That also holds under a half-life, though there its other words are left to fade.
+        """
+        super().erase_one(x, y, w)
+        left = 0.0 if y is None or (w and self.can_unlearn) else w or 1.0
+        for evidence in self._all_evidence:
+            evidence.erase(self._fields.pack([x], [0]), left)
 
     @property
     def class_counts(self) -> dict[Any, float]:
@@ -330,6 +361,7 @@ class NaiveBayes(Model, base.Classifier):
         return {
             "tokeniser": words.REVISION,
             "classes": self.classes_,
+            "has_faded": self._has_faded,
             "fields": [field._asdict() for field in self._fields.known],
             "evidence": self._evidence.export(),
         }
@@ -340,6 +372,7 @@ class NaiveBayes(Model, base.Classifier):
                 f"the model's words were cut by revision {learnt['tokeniser']} of the tokeniser,"
                 f" and this bayes-stream has revision {words.REVISION}. Upgrade to go on."
             )
+        self._has_faded |= learnt.get("has_faded", False)
         self._add_classes(map(as_key, learnt["classes"]))
         for field in learnt["fields"]:
             self._fields.add(Field(**field))

@@ -8,9 +8,9 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.bag import Bag, bag_for, fill_bag
-from bayes_stream.features.fields import TEXT, Field, token
-from bayes_stream.models.naive_bayes.moments import MEAN
+from bayes_stream.features.bag import Bag, bag_for, bag_of, fill_bag
+from bayes_stream.features.fields import TEXT, Field, Packed, token
+from bayes_stream.models.naive_bayes.moments import MEAN, combined
 from bayes_stream.models.naive_bayes.steps import PackedSteps
 from bayes_stream.models.naive_bayes.table import room, upkeep
 from bayes_stream.models.naive_bayes.table.layout import (
@@ -156,10 +156,32 @@ class Evidence(abc.ABC):
             self.moments[:, label] = 0
             self._recounted()
 
+    def merge_class(self, label: int, into: int) -> None:
+        self.table = upkeep.add_class_to(self.table, label, into)
+        self.moments[:, into] = combined(self.moments[:, into], self.moments[:, label])
+        self.drop_class(label)
+
+    def erase(self, record: Packed, weight: float) -> None:
+        """Remove the words that count for nothing, or only for this record, at such a weight."""
+        bag, groups = bag_of(record, self.pairs)
+        look_up(self.table, bag, groups, True)
+        features = bag.features[: groups["stop"].max(initial=0)]
+        features = features[features["row"] >= 0]
+        self.table, new_rows = upkeep.erase(self.table, features["row"], weight * features["value"])
+        self._evicted(new_rows)
+        self._recounted()
+
     def export(self) -> dict[str, Any]:
-        return {"table": upkeep.export(self.table), "moments": self.moments}
+        stored = {"moments": self.moments, "stop_words": self.counting.stop_words}
+        return {"table": upkeep.export(self.table)} | stored
 
     def restore(self, state: Mapping[str, Any], fields: Sequence[Field], classes: Any) -> None:
         self.table = upkeep.restore(self.table, state["table"])
         self.moments = state["moments"].copy()
         self.evicted = int(self.table.tally["evicted"][0])
+        if (
+            stopped := state.get("stop_words", self.counting.stop_words)
+        ) != self.counting.stop_words:
+            for index in (i for i in range(len(self.table.sizes)) if fields[i].kind == TEXT):
+                self.table = upkeep.unpin(self.table, list(map(token, stopped)), index, TEXT)
+                self._pin_words(index)

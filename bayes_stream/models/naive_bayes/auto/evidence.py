@@ -89,6 +89,14 @@ class AutoEvidence(Evidence):
         for array in *self.sums, *self.mix[:-1]:
             (array if array.ndim == 1 else array.swapaxes(0, 1))[label : label + 1] = 0
 
+    def merge_class(self, label: int, into: int) -> None:
+        records, sums = sample.records_of(self.sample), self.sums
+        for labels in records["label"], records["mistaken"]:
+            labels[labels == label] = into
+        for array in *self.mix[:-1], *sums[:3], sums.slopes.T, sums.slope_squares.T:
+            array[into] += array[label]
+        super().merge_class(label, into)
+
     def forget_records(self) -> None:
         self.sample = sample.new_sample(self._settings[1])
         self.mix.sampled[:] = 0

@@ -1,6 +1,6 @@
 """Naive Bayes that tunes itself."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Self
 
 import numpy as np
@@ -44,7 +44,7 @@ class AutoNB(NaiveBayes):
 
     _evidence: AutoEvidence
     knows_novelty = True
-    adjustable = ("time_series",)
+    adjustable = (*NaiveBayes.adjustable, "time_series")
 
     def __init__(
         self,
@@ -114,11 +114,6 @@ class AutoNB(NaiveBayes):
     @property
     def _all_evidence(self) -> list[AutoEvidence]:
         return [self._evidence, self._trial.rival] if self._trial else [self._evidence]
-
-    def retire_class(self, y: Hashable) -> None:
-        super().retire_class(y)
-        if self._trial:
-            self._trial.rival.drop_class(self._labels[y])
 
     def forget_records(self) -> None:
         for evidence in self._all_evidence:

@@ -34,6 +34,7 @@ class ExactNB(NaiveBayes):
     The settings are described in docs/naive-bayes.md.
     """
 
+    adjustable = (*NaiveBayes.adjustable, "alpha", "var_smoothing", "unseen", "decision")
     _variant = MULTINOMIAL
     _evidence: ExactEvidence
     alpha: float = 1.0
@@ -128,7 +129,7 @@ class ExactNB(NaiveBayes):
         """Add what another model has learnt, as if this one had seen its records too."""
         if other.description() != self.description():
             raise ValueError("only models of the same kind and settings can be merged")
-        if self.half_life is not None:
+        if not (self.can_unlearn and other.can_unlearn):
             raise ValueError("models with a half_life cannot be merged: their order matters")
         if other is self:
             other = copy.copy(other)

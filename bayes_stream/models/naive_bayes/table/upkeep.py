@@ -16,6 +16,7 @@ from bayes_stream.models.naive_bayes.table import bulk, room
 from bayes_stream.models.naive_bayes.table.layout import (
     CELL_COLUMNS,
     COUNTS_PER_WORD,
+    USE,
     WORD,
     Table,
 )
@@ -135,8 +136,20 @@ def evict(table: Table, new_words: int) -> tuple[Table, Array]:
     target = _KEPT_ON_EVICTION * table.tally["max_words"][0]
     within_counts = np.searchsorted(np.cumsum(words["classes"][order]), COUNTS_PER_WORD * target)
     kept = max(min(int(target) - new_words, int(within_counts)), words["pinned"].sum())
-    survivors = words[rows := np.sort(order[:kept])]
-    table.tally["evicted"] += len(words) - len(survivors)
+    table.tally["evicted"] += len(order[kept:])
+    return _only(table, np.sort(order[:kept]))
+
+
+def erase(table: Table, rows: Array, counts: Array) -> tuple[Table, Array]:
+    """As `evict`, for words with no count, and those in `rows` with no more than these."""
+    words = words_of(table)
+    most = np.zeros(len(words))
+    most[rows] = counts * table.tally["scale"] * (1 + 1e-9)
+    return _only(table, np.flatnonzero((words["total"] > most) | words["pinned"]))
+
+
+def _only(table: Table, rows: Array) -> tuple[Table, Array]:
+    survivors = (words := words_of(table))[rows]
     (spellings,) = _runs([table.spellings], _starts(words["length"])[rows], survivors["length"])
     table = _rebuilt(table, survivors, spellings, _cell_columns(table), survivors["first_cell"])
     recount(table)
@@ -180,6 +193,14 @@ def drop_class(table: Table, label: int) -> None:
     recount(table)
 
 
+def add_class_to(table: Table, label: int, other: int) -> Table:
+    cells = all_cells(table)
+    cells = cells.where((cells.labels == label) & (cells.counts > 0))
+    cells.labels[:] = other
+    table.class_weights[other] += table.class_weights[label]
+    return insert_cells(table, cells)
+
+
 def _insert_words(
     table: Table, spellings: Array, lengths: Array, fields: Any, kinds: Any
 ) -> tuple[Table, Array]:
@@ -199,6 +220,13 @@ def pin(table: Table, tokens: Sequence[bytes], field: int, kind: int, used: bool
     table.words["pinned"][rows], table.words["used"][rows] = True, used
     recount(table)
     return table, rows
+
+
+def unpin(table: Table, tokens: Sequence[bytes], field: int, kind: int) -> Table:
+    table, rows = pin(table, tokens, field, kind, table.tally["new_text"][0] == USE)
+    table.words["pinned"][rows] = False
+    recount(table)
+    return table
 
 
 def insert_cells(table: Table, cells: Cells) -> Table:
