@@ -38,9 +38,12 @@ def mistakes(pairs, count):
 
 def corrected(pairs, wrong):
     """A model that learnt the wrong labels, and then had them corrected."""
-    events = [{"id": n, "text": x, "label": wrong.get(n, y)} for n, (x, y) in enumerate(pairs)]
-    driver = Driver(bs.AutoNB()).feed(*events)
-    return driver.feed(*({"id": n, "label": pairs[n][1]} for n in wrong)).learner().model
+    model, (xs, ys) = bs.AutoNB(), zip(*pairs)
+    model.predict_learn_many(xs, [wrong.get(n, y) for n, y in enumerate(ys)])
+    for n, label in wrong.items():
+        model.unlearn_one(xs[n], label)
+        model.learn_one(xs[n], ys[n])
+    return model
 
 
 def accuracy_and_coverage(model, pairs):

@@ -82,7 +82,11 @@ class _Candidate:
 
     def _of_classes(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
         """A class that the model lacks has the chance of a new one, as in a running job."""
-        forecasts, names, classes = forecasts_for(learner, events), learner.names, learner.classes
+        forecasts, names, classes = (
+            forecasts_for(learner.model, events),
+            learner.names,
+            learner.classes,
+        )
         assert classes
         novelties = forecasts.novelty
         if novelties is None:
@@ -99,7 +103,7 @@ class _Candidate:
                 yield Trial(truth, None)
 
     def _of_numbers(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
-        for event, row in zip(events, forecasts_for(learner, events).values.tolist()):
+        for event, row in zip(events, forecasts_for(learner.model, events).values.tolist()):
             yield Trial(event.label, row[MEAN] if np.isfinite(row[STDDEV]) else None, row[STDDEV])
 
     def figures(self) -> dict[str, Any]:

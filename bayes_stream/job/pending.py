@@ -44,7 +44,7 @@ def _waiting(served: Served, key: str) -> Iterator[_Pending]:
     learner = served.learner(key)
     for some in batched(learner.joiner.records.all(), _AT_ONCE, strict=False):
         events = [held.event for held in some]
-        rows = rows_of(learner, events, forecasts_for(learner, events), Output(top=3))
+        rows = rows_of(learner, events, forecasts_for(learner.model, events), Output(top=3))
         for held, row in zip(some, rows):
             shown = {name: row[name] for name in _SHOWN if name in row}
             yield held, shown | _content(held.event.x, served.layout.text or "text")

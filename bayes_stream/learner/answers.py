@@ -10,14 +10,14 @@ from bayes_stream.learner.events import Event
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output, forecast_columns, predictions_of
 from bayes_stream.learner.quality.review import ACT, routes_of
-from bayes_stream.models.base import Forecasts
+from bayes_stream.models.base import Forecasts, Model
 
 _MOST_REASONS = 10
 
 
-def forecasts_for(learner: Learner, events: list[Event]) -> Forecasts:
+def forecasts_for(model: Model, events: list[Event]) -> Forecasts:
     count = len(events)
-    return learner.model.step_many([event.x for event in events], [None] * count, [0.0] * count)
+    return model.step_many([event.x for event in events], [None] * count, [0.0] * count)
 
 
 def rows_of(
@@ -35,7 +35,8 @@ def rows_of(
 
 def repeated(learner: Learner, event: Event, blank: Output) -> dict[str, Any]:
     """For a record that has come before: what was said then, if it still waits for its label."""
-    held, forecasts = learner.joiner.waiting(event), forecasts_for(learner, [event])
+    model = learner.model if learner.model.is_settled else learner.model.copy()
+    held, forecasts = learner.joiner.waiting(event), forecasts_for(model, [event])
     said = learner.scores.recall(held.forecast, forecasts) if held and held.forecast else {}
     (row,) = rows_of(learner, [event], forecasts, blank)
     if held and held.route and "needs_review" in row:

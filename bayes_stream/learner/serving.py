@@ -99,13 +99,14 @@ class Served:
 
     def learner(self, key: str) -> Learner:
         shard = self._shard_with(key)
-        cached: Any = self._live.take(key) or (None, 0, None)
-        learner, stamp, source = cached
+        cached: Any = self._live.take(key) or (None, 0, True, None)
+        learner, stamp, is_intact, source = cached
         if not (source and source() is shard):
-            if not (learner and shard.catch_up(learner, stamp)):
-                learner = shard.learner(key, self.recipe)
+            if not (learner and shard.catch_up(learner, stamp, is_intact)):
+                learner, is_intact = shard.learner(key, self.recipe), True
             stamp = shard.logs.last_stamps([key]).get(key, 0)
-        self._live.put(key, (learner, stamp, ref(shard)), learner.nbytes, self.recipe.cache_bytes)
+        cached = learner, stamp, is_intact and learner.model.is_settled, ref(shard)
+        self._live.put(key, cached, learner.nbytes, self.recipe.cache_bytes)
         return learner
 
     def model(self, key: str = NO_KEY) -> Model:
@@ -159,7 +160,7 @@ class Served:
             results: dict[int, dict[str, Any]] = {}
             keys = keys if key is None else [key] * len(keys)
             for learner, read in self.by_key(keys, events, untyped, errors):
-                forecasts = answers.forecasts_for(learner, own := list(read.values()))
+                forecasts = answers.forecasts_for(learner.model, own := list(read.values()))
                 rows = answers.rows_of(
                     learner, own, forecasts, Output(top, self.layout.kept_columns)
                 )

@@ -89,6 +89,7 @@ class Model(Described, abc.ABC):
     takes_any_text = False  # whether a record that is a string needs no `check`
     reads_bytes = False  # as a text, in a field that might have been a category
     releases_gil = False  # in the second half of `accept_together`
+    is_settled = True  # if not, its next prediction begins with some learning that was put off
     field_type: str | None = None  # "number" or "category", if all its fields must be
 
     @abc.abstractmethod

@@ -32,10 +32,11 @@ class AlarmState(msgspec.Struct):
 
 class Alarms:
     def __init__(self, policy: Policy, classes: Classes | None) -> None:
-        self.errors, self.shifts = ErrorWatch(policy.drift_delta), ShiftWatch()
         # Under review, sure predictions are seldom labelled, so their errors are watched apart.
         self.review = None if policy.min_confidence is None else Review(policy.min_confidence)
-        self.sure_errors = ErrorWatch(policy.drift_delta)
+        delta = policy.drift_delta / (2 if self.review else 1)
+        self.errors, self.sure_errors = ErrorWatch(delta), ErrorWatch(delta)
+        self.shifts = ShiftWatch()
         self._policy, self._classes, self.words = policy, classes, RecentWords()
         # The field, x and y of the last records that were one number, to draw beside the curve
         self.points: list[Point] = []

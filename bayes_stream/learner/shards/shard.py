@@ -98,11 +98,12 @@ class Shard:
     def learner(self, key: str, recipe: Recipe) -> Learner:
         return next(self.learners([key], recipe))[0]
 
-    def catch_up(self, learner: Learner, stamp: int) -> bool:
+    def catch_up(self, learner: Learner, stamp: int, is_intact: bool) -> bool:
         """Bring one that stands for an earlier entry up to date, if a replay is enough for that."""
         key = learner.key
         is_current = self.logs.last_stamps([key]).get(key, 0) == stamp > 0
-        if (entries := [] if is_current else self.logs.after(key, stamp)) is None:
+        entries = [] if is_current else self.logs.after(key, stamp) if is_intact else None
+        if entries is None:
             return False
         learner.joiner.page_with(Pages(self.logs, key, []))
         life = Life(learner, batches=[b for e in entries for b in decode_batches(e.data)])

@@ -184,6 +184,9 @@ class NaiveBayes(Model, base.Classifier):
         taken["shelf"] = [evidence.shelf.address for evidence in held]
         taken["next"], taken["stop"] = turns.starts, turns.ends
         alone = [index for index, model in enumerate(models) if model._runs_alone]
+        alone += (
+            taken["stop"].searchsorted(np.flatnonzero(block.steps["weight"] < 0), "right").tolist()
+        )
         taken["stop"][alone] = taken["next"][alone]
         self._evidence.take_turns(taken, block, posteriors, wary=True)
         for index in np.flatnonzero(taken["next"] != turns.ends).tolist():

@@ -6,7 +6,7 @@ from sklearn.datasets import load_iris
 
 import bayes_stream as bs
 from bayes_stream.learner.serving import Served
-from tests import jobs, streams
+from tests import jobs, reviews, streams
 from tests.orders import held_out, mislabelled, reordered
 
 SETS = {
@@ -84,3 +84,29 @@ def test_a_lasting_swap_of_two_classes_or_new_names_for_all_is_followed(classes,
     pairs = list(zip(texts[:6000], labels[:4000] + changed[4000:]))
     fresh = held_out(bs.AutoNB(), pairs[4000:], test)[0].mean()
     assert held_out(bs.AutoNB(), pairs, test)[0].mean() > fresh - 0.02
+
+
+@pytest.mark.parametrize("kind", ["last, any", "scattered, one"])
+@pytest.mark.parametrize("source", [streams.documents, streams.table])
+def test_corrected_labels_leave_accuracy_and_confidence_as_if_they_were_never_wrong(source, kind):
+    pairs = list(zip(*source(5000)))
+    learnt, test = pairs[:3000], pairs[3000:]
+    clean, mended = (
+        reviews.accuracy_and_coverage(reviews.corrected(learnt, wrong), test)
+        for wrong in ({}, dict(reviews.mistakes(learnt, 300))[kind])
+    )
+    assert mended == pytest.approx(clean, abs=0.025)
+
+
+def test_corrections_give_the_same_answers_however_they_are_cut():
+    texts, labels = streams.documents(900)
+    steps = [(x, y, 1.0) for x, y in zip(texts[:600], labels)]
+    for n in range(40):
+        steps += [(texts[n], labels[n], -1.0), (texts[n], "c0", 1.0)]
+        steps += [(texts[600 + n], None, 0.0)] * (n % 7 == 6)
+    steps += [(x, y, 1.0) for x, y in zip(texts[700:], labels[700:])]
+    whole, single = bs.AutoNB().step_many(*zip(*steps)).values, bs.AutoNB()
+    for step, row in zip(steps, whole):
+        said = single.step_many(*zip(step)).values[0]
+        assert said.tolist() == row[: len(said)].tolist()
+        single = single if step[2] >= 0 else bs.load_model(single.to_bytes())

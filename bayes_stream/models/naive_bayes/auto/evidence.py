@@ -32,8 +32,10 @@ class AutoEvidence(Evidence):
             counting, learnt.nothing_learnt(counting.new_table(), *weighing, sample_size)
         )
 
-    def fresh(self) -> AutoEvidence:
-        return AutoEvidence(self.counting, *self._settings)
+    def fresh(self, plain: bool = False) -> AutoEvidence:
+        """If `plain`, it uses every word."""
+        counting = Counting(None, self.counting.max_words, None, [], None)
+        return AutoEvidence(counting if plain else self.counting, *self._settings)
 
     @property
     def is_doubted(self) -> bool:

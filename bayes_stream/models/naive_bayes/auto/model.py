@@ -9,6 +9,7 @@ from bayes_stream.compiled import Array
 from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record
 from bayes_stream.models.base import ABSENT, ANY_OTHER
 from bayes_stream.models.checks import require
+from bayes_stream.models.naive_bayes.auto import hindsight
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
 from bayes_stream.models.naive_bayes.auto.trial import Trial
 from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
@@ -69,6 +70,8 @@ class AutoNB(NaiveBayes):
         counted = counting(half_life, max_words, keywords, stop_words, vocabulary)
         self._start(Fields(types or {}, partners), AutoEvidence(counted, time_series, sample_size))
         self._trial: Trial | None = None
+        self._unlearnt = 0  # records, since it last took its lessons again
+        self._is_correcting = False  # whether the last label was unlearnt
 
     def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
         """The probability of each class; empty while nothing has been learnt.
@@ -86,7 +89,22 @@ class AutoNB(NaiveBayes):
         return forecasts.novelty.item() if self.class_counts else 1.0  # type: ignore[union-attr]
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
-        start: int | None = 0
+        """Hindsight waits for the first step after some corrections, so that it comes only once."""
+        start, weights = 0, block.steps["weight"]
+        is_plain = self.is_settled and not self._is_correcting
+        if not (is_plain and (not len(weights) or weights[weights.argmin()] >= 0)):
+            for index, weight in enumerate(weights.tolist()):
+                if weight < 0 or not (self.is_settled or (weight and self._is_correcting)):
+                    self._take(block._replace(steps=block.steps[:index]), start, posteriors)
+                    start = index
+                    if weight >= 0:
+                        hindsight.reconsider(self._evidence, block.fields, block.classes)
+                    self._unlearnt = self._unlearnt + 1 if weight < 0 else 0
+                    self.is_settled = not hindsight.is_due(self._evidence, self._unlearnt)
+                self._is_correcting = weight < 0 or (self._is_correcting and not weight)
+        self._take(block, start, posteriors)
+
+    def _take(self, block: PackedSteps, start: int | None, posteriors: Array) -> None:
         while start is not None and start < len(block.steps):
             if self._trial is None:
                 start = self._evidence.run(block, start, len(block.steps), posteriors, wary=True)
@@ -104,7 +122,7 @@ class AutoNB(NaiveBayes):
 
     @property
     def _runs_alone(self) -> bool:
-        return self._trial is not None
+        return self._trial is not None or self._is_correcting or not self.is_settled
 
     def copy(self) -> Self:
         twin = super().copy()
@@ -124,10 +142,14 @@ class AutoNB(NaiveBayes):
         return self._evidence.shelf.nbytes + (self._trial.rival.shelf.nbytes if self._trial else 0)
 
     def export(self) -> dict[str, Any]:
-        return super().export() | {"trial": self._trial and self._trial.export()}
+        corrections = self._unlearnt, self._is_correcting, self.is_settled
+        own = {"trial": self._trial and self._trial.export(), "corrections": corrections}
+        return super().export() | own
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
         super().restore(learnt)
+        corrections = learnt.get("corrections", (0, False, True))
+        self._unlearnt, self._is_correcting, self.is_settled = corrections
         if learnt["trial"]:
             names = self._fields.known, self.classes_
             self._trial = Trial.restored(learnt["trial"], self._evidence.fresh(), *names)
