@@ -1,6 +1,7 @@
 """A routing desk: the server, review and corrections."""
 
 import asyncio
+import gc
 import json
 import sys
 import time
@@ -36,7 +37,7 @@ async def _load(port, events, connections, rate=None, labels=False):
 
     async def client():
         streams = await asyncio.open_connection("127.0.0.1", port)
-        while loop.time() < start + SECONDS:
+        while loop.time() < start + SECONDS * (1 if rate is None else 4):
             event = next(events)
             await post(*streams, b"/predict", {"id": event["id"], "text": event["text"]})
             if labels:
@@ -53,12 +54,13 @@ def server(data, scratch):
     events = data.events(data.large[-1])
     run(history := jobs.write(scratch / "history.jsonl", events[:HISTORY]), out := scratch / "out")
     fresh = (events[HISTORY + n % (len(events) - HISTORY)] | {"id": f"n{n}"} for n in count())
+    gc.freeze()  # or this process would pause, and the server be blamed
     peer = [sys.executable, "-m", "benchmarks.river_server"]
     with (
         serving("run", "--out", out, "--serve") as ours,
         serving(history, command=peer, stop=False) as theirs,
     ):
-        for connections, labels in (32, False), (32, True), (8, False), (1, False):
+        for connections, labels in (64, False), (64, True), (1, False):
             rates = [
                 [
                     asyncio.run(_load(s.port, fresh, connections, None, labels))[0]

@@ -30,7 +30,7 @@ from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output, causes_of
 from bayes_stream.learner.shards.cache import new_stamp
-from bayes_stream.learner.shards.lives import coalesced
+from bayes_stream.learner.shards.lives import SNAPSHOT_IN_BACKLOG, coalesced
 from bayes_stream.learner.shards.shard import Block
 from bayes_stream.learner.shards.visit import Visit
 
@@ -134,7 +134,10 @@ class Desk:
         ]
 
     def _learn(self, page: Page) -> None:
-        self._entries += self._shard.apply(page.batches, self._recipe, self._out)
+        """Requests wait for a snapshot, so there are few."""
+        self._entries += self._shard.apply(
+            page.batches, self._recipe, self._out, SNAPSHOT_IN_BACKLOG
+        )
         self._out.totals[RECEIVED] += page.events
 
     def _otherwise(self, given: Any, parser: Parser) -> _Row:

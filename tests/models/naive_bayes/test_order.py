@@ -95,7 +95,7 @@ def test_corrected_labels_leave_accuracy_and_confidence_as_if_they_were_never_wr
         reviews.accuracy_and_coverage(reviews.corrected(learnt, wrong), test)
         for wrong in ({}, dict(reviews.mistakes(learnt, 300))[kind])
     )
-    assert mended == pytest.approx(clean, abs=0.025)
+    assert mended == pytest.approx(clean, abs=0.02)
 
 
 def test_corrections_give_the_same_answers_however_they_are_cut():

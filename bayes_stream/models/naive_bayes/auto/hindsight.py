@@ -70,7 +70,7 @@ def _take_errors(evidence: AutoEvidence, again: AutoEvidence) -> None:
 def reconsider(
     evidence: AutoEvidence, fields: Sequence[Field], classes: Sequence[Hashable]
 ) -> None:
-    evidence.sample = kept = sample.only(evidence.sample, np.True_)
+    evidence.sample = kept = sample.in_first_order(evidence.sample)
     share = len(kept.records) / max(evidence.mix.labels.sum(), 1)
     if share < _FOR_WEIGHTS or not len(kept.rows):
         return

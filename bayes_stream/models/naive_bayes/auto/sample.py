@@ -155,7 +155,7 @@ def discard(sample: Sample, label: int, fingerprint: np.uint64) -> None:
     for index in range(sample.tally[0].records - 1, -1, -1):
         record = sample.records[index]
         if record.fingerprint == fingerprint and record.label == label and record.weight:
-            record.weight, record.fingerprint = 0.0, 0
+            record.weight = 0.0
             for at in range(sample.records[index - 1].stop if index else 0, record.stop):
                 sample.rows[at], sample.values[at] = 0, 0.0
             return
@@ -187,6 +187,22 @@ def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
     records = records[kept]
     records["stop"] = np.append(0, np.cumsum(staying))[records["stop"]]
     return _filled(sample, records, rows[staying].astype(np.int32), values[staying])
+
+
+def in_first_order(sample: Sample) -> Sample:
+    """With each record that was unlearnt and then learnt again back in its old place."""
+    records = records_of(sample)
+    places, blanks = np.arange(len(records)), np.flatnonzero(records["weight"] == 0)
+    vacant = dict(zip(records["fingerprint"][blanks[::-1]].tolist(), blanks[::-1].tolist()))
+    for index in np.flatnonzero(np.isin(records["fingerprint"], records["fingerprint"][blanks]))[
+        ::-1
+    ]:
+        if records["weight"][index]:
+            places[index] = min(vacant.pop(records["fingerprint"][index].item(), index), index)
+    sizes, order = np.diff(records["stop"], prepend=0), places.argsort(kind="stable")
+    items, records = places.repeat(sizes).argsort(kind="stable"), records[order]
+    records["stop"] = sizes[order].cumsum()
+    return only(_filled(sample, records, sample.rows[items], sample.values[items]), np.True_)
 
 
 def thinned(sample: Sample, groups: Array, lot: float) -> Sample:
