@@ -98,7 +98,7 @@ def server_kills(data, scratch):
     events = [
         e | {"id": f"r{n}", "key": f"k{n % 5}"} for n, e in enumerate(data.events(data.large[-1]))
     ]
-    yield f"{survive(scratch / 'out', events, 20):,} answers and labels, each on file once"
+    yield f"{survive(scratch / 'out', events, 20):,} answers and labels", "each on file once"
 
 
 def review(data, scratch):

@@ -155,8 +155,8 @@ def test_a_later_pipeline_goes_on_from_the_checkpoint_with_any_shards(tmp_path):
     assert_equals_plain_loop(rows, EVENTS)
     assert all(file.final for file in shard_files(str(folder)))
     assert sum(Served(tmp_path).model("k0").class_counts.values()) == 40
-    with pytest.raises(ValueError, match=r"alpha was 1\.0 and is now 2"):
-        run(batch(), EVENTS, tmp_path, bs.MultinomialNB(alpha=2), checkpoint=folder)
+    with pytest.raises(ValueError, match=r"pairs was False and is now True"):
+        run(batch(), EVENTS, tmp_path, bs.MultinomialNB(pairs=True), checkpoint=folder)
 
 
 def test_from_a_local_job_to_a_pipeline_and_back(tmp_path):

@@ -86,10 +86,10 @@ def test_a_commit_that_was_indexed_and_never_made_is_not_seen(file, out, tmp_pat
     assert states(out) == states(tmp_path / "whole")
 
 
-def test_what_is_served_stays_as_it_was_while_the_job_goes_on(file, out):
+def test_what_is_served_can_stay_as_it_was_while_the_job_goes_on(file, out):
     source = file("in.jsonl", jobs.lines_of(EVENTS[:300]))
     jobs.run(out, source)
-    served = Served(out)
+    served = Served(out, follow=False)
     jobs.append(source, jobs.lines_of(EVENTS[300:]))
     jobs.run(out, source)
     with closing(LocalJob(str(out), {})) as job:
