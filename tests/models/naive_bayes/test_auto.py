@@ -165,3 +165,11 @@ def test_every_class_stays_possible_while_a_rival_leads():
     for name in set(labels):
         model.retire_class(name)
     assert model.predict_one("rare") == "rare"
+
+
+def test_a_record_learnt_in_a_block_leaves_the_sample_when_it_is_erased_alone():
+    model, texts = bs.AutoNB(), ["Café Zebediah", "Don’t Pay", "plain"]
+    model.predict_learn_many(texts, "aba")
+    for text, label in zip(texts[:2], "ab"):
+        model.erase_one(text, label)
+    assert len(model.export()["evidence"]["sample"]["records"]["stop"]) == 1

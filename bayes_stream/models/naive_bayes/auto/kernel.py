@@ -196,7 +196,7 @@ def predict_and_learn(
                 continue
             if step.weight < 0:
                 lessons.unlearn_errors(table, features, label, step.weight)
-                sample.discard(kept, label, sample.fingerprint(data, parts, step.first, step.end))
+                sample.discard(kept, label, sample.fingerprint(bag, groups))
             teaches = step.weight > 0 and _judge_label(learnt, bag, groups, sheet, step)
             weight = _count(learnt, bag, groups, step)
             if weight < 0:
@@ -207,7 +207,7 @@ def predict_and_learn(
                 lessons.add_errors(table, bag, groups, errors, weight)
             if lot < kept.tally[0].threshold:
                 record = sample.keep(kept, bag, groups, label, weight, lot)
-                record.fingerprint = sample.fingerprint(data, parts, step.first, step.end)
+                record.fingerprint = sample.fingerprint(bag, groups)
                 if teaches:
                     lessons.store_errors(record, errors)
             draws = 0 if teaches else sample.rehearsals(kept)

@@ -11,7 +11,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, close_group, indices_in
-from bayes_stream.features.fields import NUMBER
+from bayes_stream.features.fields import NUMBER, PAIR
 from bayes_stream.features.hashing import hash_of, keys_for
 from bayes_stream.instructions import mixed_product
 from bayes_stream.models.naive_bayes.table.layout import Table
@@ -33,6 +33,7 @@ _TALLY = np.dtype([("records", "i8"), ("items", "i8"), ("most", "i8"), ("thresho
 ITEMS_PER_RECORD = 64  # the cap on items, as a multiple of the cap on records
 _MOST_ITEMS = 400  # of one record; a bag has room for so many, whatever block it was made for
 _KEPT_WHEN_FULL = 0.8
+_SALT = 0x2545F4914F6CDD1D  # a seed of zero would hash most words alike
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
 
 
@@ -73,12 +74,17 @@ def pick(sample: Sample, labels: int, turn: int) -> int:
 
 
 @inlined
-def fingerprint(data: Any, parts: Array, first: int, stop: int) -> np.uint64:
-    """Of a packed record, whatever the order of its fields."""
-    total, at = np.uint64(0), parts[first - 1].end if first else 0
-    for part in parts[first:stop]:
-        keys = keys_for(signed(part.field), signed(np.float64(part.value).view(np.int64)))
-        total, at = total + hash_of(data, at, part.end - at, keys), part.end
+def fingerprint(bag: Bag, groups: Array) -> np.uint64:
+    """Of a record's words and numbers, in any order and any process."""
+    total = np.uint64(0)
+    for group in groups:
+        number = np.float64(group.number).view(np.int64) if group.kind == NUMBER else 0
+        keys = keys_for(signed(group.field), signed(number ^ _SALT))
+        total += hash_of(bag.text, signed(0), signed(0), keys)
+        for feature in bag.features[
+            group.first : group.first if group.kind == PAIR else group.stop
+        ]:
+            total += hash_of(bag.text, signed(feature.start), signed(feature.length), keys)
     return total
 
 
