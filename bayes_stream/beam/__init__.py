@@ -1,5 +1,6 @@
 """Beam transforms."""
 
+from bayes_stream.beam.embedding import Embed
 from bayes_stream.beam.parallel import ModelHandler, TrainFn
 from bayes_stream.beam.sinks import WritePredictions, WriteRejected, WriteReports
 from bayes_stream.beam.transform import PredictAndLearn, Result
@@ -7,6 +8,7 @@ from bayes_stream.learner.events import DropKey, ForgetRecord, Policy, RenameCla
 
 __all__ = [
     "DropKey",
+    "Embed",
     "ForgetRecord",
     "ModelHandler",
     "Policy",

@@ -64,7 +64,7 @@ class Pack(beam.DoFn):
         self._earliest = min([self._earliest, *timestamps])
         events = self._parser.add(chunk)
         self._size += sum(
-            map(size_of, [e.x if type(e) is Event else getattr(e, "raw", "") for e in events])
+            [e.size if type(e) is Event else size_of(getattr(e, "raw", "")) for e in events]
         )
         for event, micros in (
             zip(events, timestamps) if max(timestamps, default=0) > _EARLIEST else ()

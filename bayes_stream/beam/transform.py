@@ -60,7 +60,7 @@ class PredictAndLearn(beam.PTransform):
         model: every new key starts from a copy of it, with whatever it has learnt.
         key, text, label, id, time, weight: the fields that play those parts, if not so named.
         features: the fields to learn from; by default the text, or else all others.
-        types: "text", "category" or "number" by field, if its values do not show it.
+        types: "text", "category", "number" or "vector" by field, if its values do not show it.
         keep: fields to copy to predictions. Like any field here, one may be a dotted path.
         ordinary: parts, such as "key", that no field plays, even if one has that name.
         no_label: the labels that mean that there is none; by default "N/A", "NULL" and the like.
@@ -113,7 +113,7 @@ class PredictAndLearn(beam.PTransform):
         for name, given in lists.items():
             require(not isinstance(given, str), name, given, "a list")
         for kind in (types or {}).values():
-            require(kind in get_args(FieldType), "a type", kind, '"text", "category" or "number"')
+            require(kind in get_args(FieldType), "a type", kind, "text, category, number or vector")
         listed: Any = {
             name: None if given is None else list(given) for name, given in lists.items()
         }

@@ -65,6 +65,10 @@ def run(
         bool | None,
         option("Let auto predict from the last few labels too.", "--time-series/--no-time-series"),
     ] = None,
+    embed: Annotated[
+        str | None,
+        option("A sentence encoder: its Hugging Face name, or a folder.", metavar="MODEL"),
+    ] = None,
     text: Annotated[str | None, field("the text", "text")] = None,
     label: Annotated[str | None, field("the label", "label")] = None,
     key: Annotated[str | None, field("the key; each gets its own model", "key")] = None,
@@ -75,7 +79,7 @@ def run(
     ] = None,
     types: Annotated[
         list[str] | None,
-        option("text, category or number; repeatable.", "--type", metavar="FIELD=TYPE"),
+        option("text, category, number or vector; repeatable.", "--type", metavar="FIELD=TYPE"),
     ] = None,
     keep: Annotated[
         list[str] | None, option("A field to copy to predictions; repeatable.", metavar="FIELD")
@@ -125,7 +129,7 @@ def run(
     stop = stop_on_signals()
     flags = {
         "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}
-        | {"time_series": time_series},
+        | {"time_series": time_series, "embed": embed},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
         | {"keep": keep, "edits": edits}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},

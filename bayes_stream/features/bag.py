@@ -16,11 +16,13 @@ from bayes_stream.features.fields import (
     PAIR,
     TEXT,
     TEXT_FIELD,
+    VECTOR,
     Field,
     Fields,
     Packed,
 )
 from bayes_stream.features.hashing import SEED, Keys, hash_of, keys_for
+from bayes_stream.features.vectors import MAX_WIDTH
 from bayes_stream.features.words import character_roles, close_up, split_words
 
 FEATURE = np.dtype(
@@ -63,6 +65,7 @@ class Bag(NamedTuple):
     edges: Array
     seen: Array  # a hash table of the record's features so far
     roles: Array
+    vector: Array  # as it was given, and then as a model has whitened it
     seed: int
 
 
@@ -86,6 +89,7 @@ def bag_for(packed: Packed) -> Bag:
             edges=np.empty(2 * size, np.uint32),
             seen=np.empty(8 * size, np.uint32),
             roles=character_roles(),
+            vector=np.empty((2, MAX_WIDTH), np.float32),
             seed=SEED,
         )
         _bags.size = size
@@ -181,6 +185,10 @@ def fill_bag(
         if part.kind == TEXT:
             words, size = split_words(data, at, part.end, bag.roles, bag.text, start, bag.edges)
             count = _add_words(bag, count, mask, words, keys)
+        elif part.kind == VECTOR:
+            target = bag.vector[0].view(np.uint8)
+            for offset in range(np.uint64(part.end - at)):
+                target[offset] = data[np.uint64(at) + offset]
         elif part.kind != NUMBER:
             for offset in range(part.end - at):
                 bag.text[size + offset] = data[at + offset]
@@ -227,7 +235,7 @@ def singly(bag: Bag, groups: Array) -> Iterator[tuple[Array, str]]:
     """Each feature or number as a group by itself, with its spelling."""
     spelt = spellings(bag, groups)
     for field, kind, number, first, _, stop in groups.tolist():
-        if kind == NUMBER:
+        if kind >= NUMBER:
             yield np.array([(field, kind, number, first, first, first)], GROUP), ""
         for index in range(first, stop):
             yield np.array([(field, kind, 0.0, index, index, index + 1)], GROUP), spelt[index]

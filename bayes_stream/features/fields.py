@@ -9,14 +9,16 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array
+from bayes_stream.features import vectors
 from bayes_stream.features.words import SPARE, all_folded, folded
 
 Record = str | Mapping[Any, Any]
 
 # Kinds of field. PAIR and BIN are the partners of TEXT and NUMBER: word pairs, and a number's
 # rough size. A COUNT is one word of the text field, given with its count.
-TEXT, PAIR, CATEGORY, BIN, NUMBER, COUNT = range(6)
-TYPES = {"text": TEXT, "category": CATEGORY, "number": NUMBER, "count": COUNT}
+# A model has one VECTOR at most, whose field is named for its width.
+TEXT, PAIR, CATEGORY, BIN, NUMBER, COUNT, VECTOR = range(7)
+TYPES = {"text": TEXT, "category": CATEGORY, "number": NUMBER, "count": COUNT, "vector": VECTOR}
 TEXT_FIELD = "text"
 MAX_FIELDS = 10_000
 _MOST_PLACES = 3 * MAX_FIELDS  # a field has one for each type that it has had
@@ -32,6 +34,7 @@ _pack_part = struct.Struct("=qdiiq").pack
 NO_PARTNER = -1
 _Part = tuple[tuple[str, int], int, bytes, float]
 _THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
+_SCALARS = {str, float, int, bool, bytes, type(None)}
 _BOOLEANS, _FLOATS = (bool, np.bool_), (float, np.floating)
 _NUMBERS: Any = (float, int, Real, np.bool_)
 
@@ -88,14 +91,23 @@ class Fields:
 
     `types` gives the type of a field by its name; "*" stands for all the others. A field with no
     type is read by its value: bytes are a text in UTF-8, and a list is a set of categories.
-    `partners` names the kinds that bring a partner field with them.
+    `partners` names the kinds that bring a partner field with them. If it `takes_vectors`, an array
+    of floats is one, and the encoder that `embed` names gives one to each record with a text.
     """
 
     def __init__(
-        self, types: Mapping[str, str], partners: Mapping[int, int], known: Sequence[Field] = ()
+        self,
+        types: Mapping[str, str],
+        partners: Mapping[int, int],
+        known: Sequence[Field] = (),
+        takes_vectors: bool = False,
+        embed: str | None = None,
     ) -> None:
         if unknown := set(types.values()) - TYPES.keys():
             raise ValueError(f"a field's type is one of {list(TYPES)}, got {unknown.pop()!r}")
+        if "vector" in types.values() and not takes_vectors:
+            raise ValueError("this model takes no vectors; use AutoNB")
+        self._takes_vectors, self._embed, self.width = takes_vectors, embed, 0
         self._kinds: dict[Hashable, int] = {name: TYPES[kind] for name, kind in types.items()}
         self.other_kind: Any = self._kinds.get("*")
         self._reads_text = self._kinds.get(TEXT_FIELD, self.other_kind) in (None, TEXT, COUNT)
@@ -125,6 +137,8 @@ class Fields:
             raise ValueError(f"field {field.name!r} would take the model past {_MOST_PLACES:,}")
         if field.kind == TEXT:
             self.texts.add(field.name)
+        if field.kind == VECTOR:
+            self.width = int(field.name)
         index, partner = len(self.known), self._partners.get(field.kind)
         self.known.append(field)
         if partner is not None and partner != field.kind:
@@ -139,6 +153,9 @@ class Fields:
         counts: list[_Part] = []
         for name, value in record.items():
             kind = self._kinds.get(name, self.other_kind)
+            if type(value) not in _SCALARS and self._is_vector(value, kind):
+                parts.append(self._vector_part(value, parts))
+                continue
             if type(value) is list and kind != NUMBER:
                 field = name if isinstance(name, str) else f"\0{name!r}", CATEGORY
                 names = dict.fromkeys(map(category, value))
@@ -159,6 +176,8 @@ class Fields:
                 parts.append(((label, CATEGORY), CATEGORY, token(category(value)), 1.0))
             elif kind == TEXT:
                 parts.append(((label, TEXT), TEXT, folded(spelling(value)), 1.0))
+            elif kind == VECTOR:
+                raise ValueError(f"field {name!r} must be a vector, got {value!r:.80}")
             elif isinstance(value, str):
                 parts.append((_THE_TEXT, TEXT, folded(value), 1.0))
             elif count := checked_number(name, value, 0, MAX_COUNT):
@@ -167,6 +186,16 @@ class Fields:
         if self._takes_counts:
             return counts + sorted(parts, key=lambda part: part[0] != _THE_TEXT)
         return parts
+
+    def _is_vector(self, value: Any, kind: int | None) -> bool:
+        return kind == VECTOR or (kind is None and self._takes_vectors and vectors.is_vector(value))
+
+    def _vector_part(self, value: Any, others: list[_Part]) -> _Part:
+        vector = vectors.checked_vector(value)
+        vectors.check_width(len(vector), self.width)
+        if any(part[1] == VECTOR for part in others):
+            raise ValueError("a record may have only one vector; join them into one")
+        return (str(len(vector)), VECTOR), VECTOR, vector.tobytes(), vector.item(0)
 
     def check(self, record: Record) -> None:
         if type(record) is dict and len(record) <= MAX_FIELDS and not self._takes_counts:
@@ -182,7 +211,7 @@ class Fields:
 
     def are_texts(self, records: Sequence[Record]) -> bool:
         """Whether these are plain texts, which cannot be refused."""
-        return self._reads_text and set(map(type, records)) == _ONLY_TEXT
+        return self._reads_text and not self._embed and set(map(type, records)) == _ONLY_TEXT
 
     def place_of_text(self, learnt: Sequence[Any]) -> tuple[int, int] | None:
         """The field of plain texts, and its partner. They are added if any text is `learnt`."""
@@ -194,11 +223,16 @@ class Fields:
         """Pack records. Those marked as `learnt` add their new fields, unless any is refused."""
         if self.are_texts(records) and (place := self.place_of_text(learnt)):
             return pack_texts(records, *place)  # type: ignore[arg-type]
-        known = len(self.known)
+        known, width = len(self.known), self.width
+        if self._embed:
+            records = list(records)
+            for index, vector in vectors.embeddings(self._embed, records).items():
+                records[index] = vectors.with_vector(records[index], vector)
         try:
             return self._pack_dicts(records, learnt)
         except ValueError:
             del self.known[known:]
+            self.width = width
             self._places = {f: place for f, place in self._places.items() if place[0] < known}
             raise
 

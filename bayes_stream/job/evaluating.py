@@ -1,16 +1,20 @@
 """Scoring a job on labelled files, from which it learns nothing."""
 
+import copy
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
+from itertools import batched
 from typing import Any
 
 import numpy as np
 
 from bayes_stream.formats.reading.records import Chunk, comparable, field_form
+from bayes_stream.formats.state import StateError
 from bayes_stream.job.predicting import chunks_in, settings_of
 from bayes_stream.learner.answers import forecasts_for
-from bayes_stream.learner.events import Event, Untyped
+from bayes_stream.learner.events import Batch, Event, Rejection
+from bayes_stream.learner.intake.columns import at, grouped
+from bayes_stream.learner.intake.fields import Intake
 from bayes_stream.learner.intake.layout import lacks
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.learner import Learner
@@ -20,65 +24,70 @@ from bayes_stream.learner.serving import Served
 from bayes_stream.models.base import ABSENT
 from bayes_stream.models.regression.numeric import MEAN, STDDEV
 
-_Row = tuple[int, str, str, Event, Untyped]  # a record's number, place, key, itself and its reading
+_AT_ONCE = 10_000
 
 
 class _Candidate:
-    """One job's trials, by the number of their record. A label may be a row of its own."""
+    """One job's trials, by the number of their record. Rows are read as the job would read them."""
 
     def __init__(self, served: Served, key: str | None) -> None:
         self._served, self._key, self.classifies = served, key, served.recipe.model.classifies
         self._parser = Parser(served.layout, served.recipe.model)
-        self._records: dict[tuple[str, str | None], _Row] = {}  # that wait for a label
-        self._labels: dict[tuple[str, str | None], Any] = {}  # and the reverse
+        self._batches: dict[str, list[Batch]] = defaultdict(list)  # whose places are numbers
+        self._places: list[str] = []
         self._unknown: dict[str, str] = {}  # classes that the job lacks, as first spelt
         self.trials: dict[int, Trial] = {}
         self.unlabelled = self.unreadable = self.learnt = 0
         self.first_error: str | None = None
 
-    def add(self, chunk: Chunk, first: int) -> None:
-        untyped, ready = self._parser.untyped(chunk.conventions), []
-        rows = zip(chunk.whole_places, *self._parser.parse(chunk))
-        for number, (place, key, event) in enumerate(rows, first):
-            if not isinstance(event, Event):
-                self._fail(place, getattr(event, "reason", "it is no record"))
+    def add(self, chunk: Chunk) -> None:
+        (keys, events), first = self._parser.parse(chunk), len(self._places)
+        self._places += chunk.whole_places
+        for number, event in enumerate(events, first):
+            event.place = number  # type: ignore[union-attr]
+        for key, indices in grouped(keys).items():
+            batch = Batch("", list(at(events, indices)), self._parser.untyped(chunk.conventions))
+            self._batches[self._key or key].append(batch)
+
+    def _fail(self, number: Any, reason: str) -> None:
+        self.first_error = self.first_error or f"{self._places[number]}: {reason}"
+
+    def _score(self, key: str, batches: list[Batch]) -> None:
+        try:
+            learner = self._served.learner(self._served.known(key))
+        except StateError:
+            raise
+        except ValueError as error:
+            for event in self._labelled(batches, Intake(self._served.recipe.model)):
+                self._fail(event.place, str(error))
+                self.trials[int(event.place)] = Trial(event.label, None)
+            return
+        intake = Intake(learner.model, copy.deepcopy(learner.intake.known))
+        judge = self._of_classes if self.classifies else self._of_numbers
+        for some in map(list, batched(self._labelled(batches, intake), _AT_ONCE, strict=False)):
+            self.trials.update(zip([int(event.place) for event in some], judge(learner, some)))
+            self.learnt += learner.joiner.count_learnt(some)
+
+    def _labelled(self, batches: list[Batch], intake: Intake) -> list[Event]:
+        """The records, each under its last label."""
+        for batch in batches:
+            intake.take(batch, lambda _: None, batches)
+        records, by_id, early = [], dict[str | None, Event](), {}
+        for event in (event for batch in batches for event in batch.events):
+            if type(event) is Rejection:
+                self._fail(event.place, event.reason)
                 self.unreadable += 1
-            elif row := self._joined((number, place, self._key or key, event, untyped)):
-                ready.append(row)
-        for _, alike in groupby(ready, itemgetter(4)):
-            self._score(list(alike))
-
-    def _joined(self, row: _Row) -> _Row | None:
-        _, _, key, event, _ = row
-        if event.x is None:
-            if not (found := self._records.pop((key, event.id), None)):
-                self._labels[key, event.id] = event.label
-                return None
-            found[3].label, self.unlabelled = event.label, self.unlabelled - 1
-            row, event = found, found[3]
-        elif event.label is None:
-            event.label = self._labels.pop((key, event.id), None)
-        if event.label is not None:
-            return row
-        self.unlabelled += 1
-        if event.id is not None:
-            self._records[key, event.id] = row
-        return None
-
-    def _fail(self, place: str, reason: str) -> None:
-        self.first_error = self.first_error or f"{place}: {reason}"
-
-    def _score(self, rows: list[_Row]) -> None:
-        numbers, places, keys, events, (untyped, *_) = zip(*rows)
-        errors: dict[int, str] = {}
-        for learner, read in self._served.by_key(keys, events, untyped, errors):
-            own = list(read.values())
-            judge = self._of_classes if self.classifies else self._of_numbers
-            self.trials.update(zip([numbers[index] for index in read], judge(learner, own)))
-            self.learnt += learner.joiner.count_learnt(own)
-        for index, reason in errors.items():
-            self._fail(places[index], reason)
-            self.trials[numbers[index]] = Trial(events[index].label, None)
+            elif type(event) is Event and event.x is None:
+                if event.id in by_id:
+                    by_id[event.id].label = event.label
+                else:
+                    early[event.id] = event.label
+            elif type(event) is Event:
+                event.label = early.pop(event.id, None) if event.label is None else event.label
+                by_id[event.id] = event
+                records.append(event)
+        self.unlabelled += sum(event.label is None for event in records)
+        return [event for event in records if event.label is not None]
 
     def _of_classes(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
         """A class that the model lacks has the chance of a new one, as in a running job."""
@@ -107,6 +116,8 @@ class _Candidate:
             yield Trial(event.label, row[MEAN] if np.isfinite(row[STDDEV]) else None, row[STDDEV])
 
     def figures(self) -> dict[str, Any]:
+        while self._batches:
+            self._score(*self._batches.popitem())
         trials = list(self.trials.values())
         if not any(trial.said is not None for trial in trials):
             field, names = self._served.layout.label or "label", self._parser.shapes.names
@@ -131,13 +142,12 @@ def evaluate(
     allow_imports: bool = False,
 ) -> dict[str, Any]:
     jobs = [Served(path, allow_imports, follow=False) for path in filter(None, [folder, against])]
-    candidates, count = [_Candidate(served, key) for served in jobs], 0
+    candidates = [_Candidate(served, key) for served in jobs]
     if len({candidate.classifies for candidate in candidates}) > 1:
         raise ValueError("one job predicts classes and the other numbers, so they do not compare")
     for chunk in chunks_in(names, jobs[0], settings_of(jobs[0], reading)):
         for candidate in candidates:
-            candidate.add(chunk, count)
-        count += len(chunk.records)
+            candidate.add(chunk)
     figures = candidates[0].figures()
     if against:
         figures["against"] = candidates[1].figures()

@@ -162,8 +162,11 @@ def _continued(earlier: Mapping[str, Any], job: Job, where: str) -> Model:
     model = build(earlier, job.allow_imports or "kind" in job.model or "hypotheses" in job.model)
     adjustable = model.settings().keys() & model.adjustable
     changes = {name: value for name, value in job.model.items() if name in adjustable}
-    if job.model.keys() - changes.keys() - {"kind"}:
-        asked = model_from(job.model).description()
+    given = dict(job.model)
+    if model.embed and given.get("embed") in (model.embed, model.embed.rpartition("@")[0]):
+        given["embed"] = model.embed  # the revision that it began with
+    if {n for n in given if given[n] != model.settings().get(n)} - changes.keys() - {"kind"}:
+        asked = model_from(given).description()
         require_same_model(_comparable(earlier), _comparable(asked), where)
     elif "kind" in job.model and (kind := kind_named(job.model["kind"])) is not type(model):
         require_same({"kind": type(model).__name__}, {"kind": kind.__name__}, where)

@@ -17,7 +17,7 @@ _MOST_REASONS = 10
 
 def forecasts_for(model: Model, events: list[Event]) -> Forecasts:
     count = len(events)
-    return model.step_many([event.x for event in events], [None] * count, [0.0] * count)
+    return model.step_many([event.features for event in events], [None] * count, [0.0] * count)
 
 
 def rows_of(
@@ -46,7 +46,7 @@ def repeated(learner: Learner, event: Event, blank: Output) -> dict[str, Any]:
 
 def explained(learner: Learner, event: Event, chances: Any) -> dict[str, Any]:
     """More fields for a prediction, if the model can say why it gave these `chances`."""
-    if (effects := learner.model.explain_one(event.x)) is None:
+    if (effects := learner.model.explain_one(event.features)) is None:
         return {}
     effects = dict(list(effects.items())[:_MOST_REASONS])
     classes = [learner.names[column] for column in np.argsort(-chances, kind="stable")[:2]]

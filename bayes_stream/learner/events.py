@@ -5,12 +5,15 @@ from operator import attrgetter
 from typing import Any, ClassVar
 
 import msgspec
+import numpy as np
 
+from bayes_stream.features.vectors import with_vector
 from bayes_stream.formats.reading.records import as_text
 from bayes_stream.formats.reading.values import Conventions, from_micros
 from bayes_stream.models.checks import require
 
 FOREVER = 1 << 62  # in microseconds
+NULL = ""  # a label that was given as null, until it is known whether that takes one back
 
 
 class _Stored(msgspec.Struct, array_like=True, omit_defaults=True, gc=False):
@@ -30,6 +33,16 @@ class Event(_Stored, tag=0):
     kept: list[Any] | None = None  # the user's own columns, until it is predicted
     doubt: str | None = None  # why it is to be rejected, if its key has had no label
     edits: bool = False  # whether it replaces a record that has its id and other content
+    vector: bytes | None = None  # of single-precision numbers
+
+    @property
+    def features(self) -> Any:
+        """As a model takes them."""
+        return with_vector(self.x, np.frombuffer(self.vector, "<f4")) if self.vector else self.x
+
+    @property
+    def size(self) -> int:
+        return size_of(self.x) + len(self.vector or b"")
 
 
 class Rejection(_Stored, tag=1):
@@ -56,7 +69,7 @@ class Drop(_Stored, tag=4):
 
 class Erasure(_Stored, tag=5):
     id: str
-    x: Any = None  # the record, for a key that no longer holds it
+    record: Event | None = None  # for a key that no longer holds it
 
 
 class Renaming(_Stored, tag=6):

@@ -181,8 +181,10 @@ class Learner:
                         self._retire(name)
                     case Renaming(old, new):
                         self.rename(old, new)
-                    case Erasure(id, x):
-                        self.erase(id, x if x is None else self.intake.read(x, untyped))
+                    case Erasure(id, record):
+                        if record:
+                            record.id, record.x = id, self.intake.read(record, untyped)
+                        self.erase(id, record)
                     case Ageing(now):
                         self.joiner.age(now, micros(self.policy.max_remembered_age))
                         self.erased = self.erased or []
@@ -208,15 +210,15 @@ class Learner:
             self.alarms.shifts = ShiftWatch()  # or the merger would pass for drift
         return merged
 
-    def erase(self, id: str, x: Any) -> None:
+    def erase(self, id: str, given: Event | None) -> None:
         self.erased = erased = self.erased or []
         unordered = self._orderer.take(id)
-        for held in (found := self.joiner.erase(id, x)):
+        for held in (found := self.joiner.erase(id, given)):
             self.unlearn(held)
         erased += [e for e in (*(held.event for held in found), *unordered) if e.x is not None]
         self.alarms.forget_records()
-        if x is not None:
-            erased.append(Event(x, id=id))
+        if given:
+            erased.append(given)
         if not (found or unordered):
             raise RefusalError("no_record", f"there is no record with the id {id!r}")
 
@@ -225,7 +227,7 @@ class Learner:
         if held.event.x is not None:
             is_learnt, label = held.label == held.label, held.label
             y = self.classes.values[int(label)] if self.classes and is_learnt else label
-            self.model.erase_one(held.event.x, y if is_learnt else None, held.event.weight)
+            self.model.erase_one(held.event.features, y if is_learnt else None, held.event.weight)
             self.counters["learned"] -= bool(
                 is_learnt and held.event.weight and self.model.can_unlearn
             )

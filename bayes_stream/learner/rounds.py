@@ -69,7 +69,9 @@ class _Round:
                 ys += [step.label if step.weight else None for step in turn.steps]
         self._steps, models = Steps.of(steps, ends), [learner.model for learner in self._learners]
         self._xs = [event.x for event in self._steps.events]
-        asked = Turns(models, ends, self._xs, ys, self._steps.weights.tolist())
+        has_vectors = any(learner.intake.known.vector_width for learner in self._learners)
+        xs = [event.features for event in self._steps.events] if has_vectors else self._xs
+        asked = Turns(models, ends, xs, ys, self._steps.weights.tolist())
         self._forecast, self._refused = self._model.accept_together(asked)
         if self._refused:
             for row in self._refused:

@@ -139,7 +139,8 @@ class Served:
         has, examples = self._has(key), [*filter(None, first)][:10] or first
         if key == NO_KEY and len(first) > has and (self.layout.key or not has):
             raise ValueError(f"name a key, as with --for; for example one of {examples}")
-        if not has and not self._shard_with(key).logs.seed:
+        seed = None if has else self._shard_with(key).logs.seed
+        if not (has or (seed and self.recipe.learner(key, seed).model.labels_learnt)):
             raise ValueError(f"there is no model for key {key!r}, only for {examples}")
         return key
 
@@ -159,7 +160,7 @@ class Served:
             errors: dict[int, str] = {}
             results: dict[int, dict[str, Any]] = {}
             keys = keys if key is None else [key] * len(keys)
-            for learner, read in self.by_key(keys, events, untyped, errors):
+            for learner, read in self._by_key(keys, events, untyped, errors):
                 forecasts = answers.forecasts_for(learner.model, own := list(read.values()))
                 rows = answers.rows_of(
                     learner, own, forecasts, Output(top, self.layout.kept_columns)
@@ -169,7 +170,7 @@ class Served:
                 results.update(zip(read, rows))
             return [results.get(at) or {"error": errors[at]} for at in range(len(records))]
 
-    def by_key(
+    def _by_key(
         self, keys: Sequence[str], events: Sequence[Any], untyped: Untyped, errors: dict[int, str]
     ) -> Iterator[tuple[Learner, dict[int, Event]]]:
         """Each learner with its records, typed, by their indices. The rest go to `errors`."""
@@ -189,7 +190,7 @@ class Served:
                 continue
             for index, event in list(own.items()):
                 try:
-                    event.x = learner.intake.read(event.x, untyped)
+                    event.x = learner.intake.read(event, untyped)
                 except ValueError as error:
                     errors[index] = str(error)
                     del own[index]

@@ -87,6 +87,8 @@ class Model(Described, abc.ABC):
     # What it can do
     knows_novelty = False  # whether its forecasts have that
     takes_any_text = False  # whether a record that is a string needs no `check`
+    takes_vectors = False
+    embed: str | None = None  # the encoder that gives its records their vectors
     reads_bytes = False  # as a text, in a field that might have been a category
     releases_gil = False  # in the second half of `accept_together`
     is_settled = True  # if not, its next prediction begins with some learning that was put off
@@ -154,6 +156,10 @@ class Model(Described, abc.ABC):
     def fields_read(self) -> Collection[str] | None:
         """The only fields of a record that it looks at, or None if it may look at any."""
         return None
+
+    @property
+    def vector_width(self) -> int:
+        return 0
 
     @property
     def text_fields(self) -> Collection[str]:

@@ -204,3 +204,49 @@ def test_a_half_life_can_come_and_go(run, out):
     faded = 100 / 2 + sum(0.5 ** (n / 100) for n in range(100))
     assert sum(bs.Served(out).model().class_counts.values()) == pytest.approx(faded + 200)
     assert [cause.code for cause in done.causes.values()] == ["cannot_unlearn"]
+
+
+def test_a_tables_row_and_a_row_with_a_note_take_a_label_back(run, out, file):
+    run([*EVENTS, {"id": "r5", "label": None, "by": "desk"}], model=jobs.MULTINOMIAL)
+    done = jobs.run(out, file("undo.csv", "id,text,label\nr6,,NULL\nr7,,\nnew,,NULL\n"))
+    assert (done.totals["corrections"], done.totals["records"]) == (1, 1)
+    assert same(bs.Served(out).model(), EVENTS[:5] + EVENTS[7:])
+
+
+def test_a_null_label_with_a_note_is_no_record_of_a_table():
+    rows = [{"id": n, "plan": "ab"[n % 2], "label": "xy"[n % 2]} for n in range(6)]
+    driver = Driver(bs.AutoNB()).feed(*rows, {"id": 6, "plan": "a", "label": None})
+    driver.feed({"id": 0, "label": None, "by": "desk"}).restart()
+    assert driver.learner().model.class_counts == {"x": 2, "y": 3}
+    assert (len(driver.predictions), list(driver.learner().intake.types)) == (7, ["plan"])
+
+
+def test_forget_refuses_a_record_that_is_not_the_one_learnt(run, out):
+    run([SECRET, *EVENTS], stream={"max_remembered": 10})
+    with pytest.raises(ValueError, match="was not this"):
+        forget(out, record={"text": "Zebediah owes"})
+    assert len(jobs.predictions(out)) == len(EVENTS) + 1
+
+
+def test_a_newer_seed_undoes_neither_a_forgetting_nor_a_renaming(run, out, tmp_path):
+    first, keyed = tmp_path / "first", [event | {"key": "new"} for event in EVENTS]
+    run([event | {"key": "old"} for event in (SECRET, *EVENTS[:100])], first)
+    run(keyed[100:110], start_from=first)
+    forget(out, key="new", record={"text": SECRET["text"]})
+    assert not traces(out)
+    relabel(out, "c0", "zero")
+    run([EVENTS[110] | {"key": "old"}], first)
+    with pytest.raises(ValueError, match="Forget it there too"):
+        run(keyed[111:120], start_from=first)
+    forget(first)
+    run(keyed[111:120], start_from=first)
+    assert "zero" in bs.Served(out).model("newer").class_counts
+    assert not traces(out)
+
+
+def test_renaming_does_not_give_unknown_keys_a_model(run, out):
+    run([event | {"key": "shop"} for event in EVENTS])
+    relabel(out, "c0", "zero")
+    assert (
+        "no model for key" in bs.Served(out).predict([{"key": "shoop", "text": "w1"}])[0]["error"]
+    )

@@ -130,3 +130,15 @@ def test_an_explanation_names_both_classes(out, tmp_path):
         "'late' speaks for post and against bill, by 4.0 to 1",
         "'card' speaks for bill and against post, by 3.0 to 1",
     ]
+
+
+def test_evaluate_reads_label_rows_as_a_job_does(job, tmp_path):
+    expected = evaluate(job, [str(jobs.write(tmp_path / "plain.jsonl", HELD_OUT))])["accuracy"]
+    labels, records = without("text", HELD_OUT), without("label", HELD_OUT)
+    for events in (
+        records + [label | {"text": ""} for label in labels],
+        records + [label | {"by": "desk"} for label in labels],
+        [record | {"label": "c0"} for record in records] + labels,
+    ):
+        figures = evaluate(job, [str(jobs.write(tmp_path / "rows.jsonl", events))])
+        assert (figures["records"], figures["accuracy"]) == (300, pytest.approx(expected))

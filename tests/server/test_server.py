@@ -157,3 +157,16 @@ def test_any_other_address_needs_a_token(tmp_path):
         for given, status in ("", 401), ("Bearer wrong", 401), (f"Bearer {token}", 200):
             assert desk.send("/predict", {"text": "a"}, Authorization=given)[0] == status
     assert token.encode() not in jobs.everything_in(tmp_path)
+
+
+def test_a_job_with_its_own_names_and_keys_is_the_same_after_an_early_kill(tmp_path):
+    run = "run", "--out", tmp_path, "--id", "meta.id", "--label", "queue", "--serve"
+    with serving(*run, stop=False) as desk:
+        desk.ok("/predict", [{"key": "shop", "meta": {"id": n}, "text": "late"} for n in range(3)])
+    with serving(*run) as desk:
+        assert desk.send("/predict", {"text": "late"})[1]["code"] == "no_key"
+        desk.ok("/label", {"key": "shop", "meta": {"id": 0}, "queue": "post"})
+        desk.ok("/label", {"key": "shop", "id": 1, "label": "post"})
+        noted = {"key": "shop", "meta": {"id": 2}, "queue": "post", "by": "desk"}
+        assert desk.ok("/predict", noted) == {"accepted": True}
+    assert bs.Served(tmp_path).model("shop").class_counts == {"post": 3}

@@ -75,7 +75,7 @@ class Amender:
             was_held = not refusal or bool(change.totals.get("erased"))
             if refusal and refusal.code != "no_record":
                 self._remove(lambda row: row.get("place") == "" and row.get("id") in (id, None), id)
-                hint = ", as --record" * (refusal.code == "cannot_unlearn")
+                hint = " as --record" * (refusal.code == "cannot_unlearn" and not asked.record)
                 raise RefusedError(f"cannot forget {id!r}: {refusal.reason}{hint}")
         self._remove(lambda row: _is_about(row, id, key), id)
         if not (was_held or rows):

@@ -9,7 +9,7 @@ import secrets
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import msgspec
@@ -26,6 +26,7 @@ from bayes_stream.job.outputs import write_now
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner import answers
 from bayes_stream.learner.events import Event
+from bayes_stream.learner.intake.cells import dig
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output, causes_of
@@ -54,6 +55,8 @@ class Desk:
         self._follow_layout()
         for page in journal.pages():
             self._learn(page)
+            if self._records.keyed is None and any(page.batches):
+                self._records.keyed = True
 
     def _fresh(self) -> Output:
         plan = self._stored.plan
@@ -78,14 +81,13 @@ class Desk:
 
     def label(self, labels: Sequence[Any]) -> list[_Row] | None:
         """Their fields are `id`, `label` and `key`, or else as the job names them."""
-        names = {name: part for part, name in self._layout.parts.items()}
-        labels = [
-            {names.get(name, name): value for name, value in each.items()}
-            if type(each) is dict
-            else each
-            for each in labels
-        ]
-        return self._asked(labels, are_labels=True)
+        return self._asked(list(map(self._as_label, labels)), are_labels=True)
+
+    def _as_label(self, given: Any) -> Any:
+        for part, name in self._layout.parts.items() if type(given) is dict else ():
+            with suppress(KeyError):
+                given[part] = given[name] if name in given else dig(given, name)
+        return given
 
     def _asked(self, given: Sequence[Any], are_labels: bool) -> list[_Row] | None:
         if not self._lock.acquire(timeout=0.002):
@@ -147,12 +149,12 @@ class Desk:
         untyped = parser.untyped(self._stored.plan.job.input.conventions)
         (key,), (event,) = parser.parse(Chunk.of([given], untyped.conventions))
         assert type(event) is Event
+        row: _Row = {"accepted": True}  # as a label, if it was no record that has come before
         for (learner,) in Visit(self._shard.logs, self._recipe, Output()).borrowed([key]):
-            try:
-                event.x = learner.intake.read(event.x, untyped)
-                row = answers.repeated(learner, event, self._out)
-            except ValueError as error:
-                row = {"error": str(error), "code": "bad_value"}
+            with suppress(ValueError):
+                event.x = learner.intake.read(event, untyped)
+                if event.label is None or learner.joiner.has_met(event):
+                    row = answers.repeated(learner, event, self._out)
         return row
 
     @property

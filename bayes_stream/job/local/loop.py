@@ -41,7 +41,7 @@ if TYPE_CHECKING:
 _SNAPSHOT_LAST = 0.25  # a snapshot at the end saves `show` and `predict` a replay
 _MOST_UNCOLLECTED = 80 << 20  # bytes; Beam leaves slices in cycles, too few to wake the collector
 _SHORTEST_NAP, _LONGEST_NAP = 0.05, 2.0
-_SLICE_WHILE_SERVING = 2000
+_SMALL_SLICE = 2000  # records, if requests wait for each slice or an encoder makes it slow
 
 
 def _warm_up() -> None:
@@ -128,6 +128,7 @@ class LocalJob:
             self._load()
         if serving and not stop.is_set():
             self._serve(serving, self._slicer(follow) if names and is_live else None, stop, tell)
+        self.progress.layout = self._stored.plan.layout
         self.progress.note_keys(self._stored.shard().logs)
         self.progress.has_hypotheses = bool(self._stored.plan.model.hypothesis_names)
         return self.progress
@@ -141,7 +142,7 @@ class LocalJob:
         self._desk = desk = Desk(self._stored, self._journal, self._publish)
         with serving(desk):
             if slicer:  # small slices, as requests wait for each
-                most = min(slicer.most_records, _SLICE_WHILE_SERVING)
+                most = min(slicer.most_records, _SMALL_SLICE)
                 self._take(replace(slicer, most_records=most), stop, tell, None)
             while not stop.wait(_SHORTEST_NAP):
                 self.attend(tell)
@@ -214,7 +215,7 @@ class LocalJob:
         return Slicer(
             names=self._names,
             options=Options(plan.job.input, plan.layout, follow, str(self._folder.path), positions),
-            most_records=plan.job.slice,
+            most_records=min(plan.job.slice, _SMALL_SLICE) if plan.model.embed else plan.job.slice,
             model=self._stored.recipe.model.description(),
             is_new=not manifest.totals.get("accepted"),
             trained=bool(self._stored.start_from or manifest.start[0]),

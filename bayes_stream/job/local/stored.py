@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Iterable, Mapping, Sequence
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -25,6 +26,7 @@ from bayes_stream.job.local.opening import (
 from bayes_stream.job.plan import make_plan, remembered
 from bayes_stream.job.settings import merged
 from bayes_stream.learner.reporting import reports_now
+from bayes_stream.learner.shards import seeds
 from bayes_stream.learner.shards.cache import CACHE, new_stamp
 from bayes_stream.learner.shards.origins import (
     recipe_of,
@@ -98,7 +100,10 @@ class Stored:
                 entries = map(self.recipe.up_to_date, snapshots_of(shard, earlier))
         seed = self._seed(path, start[0]) if (path := self.start_from) else None
         if path and seed and _start_of(path, seed) != start:
-            start, entries = _start_of(path, seed), chain(entries or logs.entries(), [seed])
+            start = _start_of(path, seed)
+            if logs.seed:
+                seed = seeds.successor(logs.seed, seed, partial(self.recipe.learner, ""), path)
+            entries = chain(entries or logs.entries(), [seed])
         if entries is not None or self.plan.corrected or old.settings != self.recipe.settings:
             corrected = old.corrected or self.plan.corrected
             self.plan = self.plan._replace(corrected=False)
@@ -112,13 +117,13 @@ class Stored:
         given = merged(remembered(self.manifest.settings, self.manifest.job), self._given)
         plan = make_plan(given, path, {}, {}, str(self.folder.path))
         require_same_model(self.recipe.settings["model"], plan.recipe.settings["model"], path)
-        seeds = [entry for entry in plan.first_entries() if entry.kind == "seed"]
-        if not (seeds or is_same):
+        found = [entry for entry in plan.first_entries() if entry.kind == "seed"]
+        if not (found or is_same):
             raise StateError(
                 f"{path} has several keys, and this job has begun. Leave out --start-from, or use a"
                 " new folder."
             )
-        return seeds[-1] if seeds else None
+        return found[-1] if found else None
 
     def begin(self, inputs: Sequence[str]) -> None:
         """Commit the state to start from, less the output of any false start."""

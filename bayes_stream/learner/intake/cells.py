@@ -11,6 +11,7 @@ from uuid import UUID
 import numpy as np
 
 from bayes_stream.features.fields import spelling
+from bayes_stream.features.vectors import checked_vector
 from bayes_stream.formats.reading.records import (
     MAX_NESTING,
     MAX_RECORD_SIZE,
@@ -103,6 +104,15 @@ def to_category(value: Any, _: Any = None) -> str | None:
     if name is None or (name := name.strip()) in ("", "?"):
         return None
     return name.lower() if name in ("True", "TRUE", "False", "FALSE") else name
+
+
+def to_vector(value: Any, _: Any = None) -> bytes | None:
+    """A table's cell spells it out, as JSON or NumPy would."""
+    if type(value) is str:
+        value = value.strip("[](){} \n").replace(",", " ").split()
+    if value is None or (type(value) is list and not value):
+        return None
+    return checked_vector(value).tobytes()
 
 
 def to_seconds(value: Any, conventions: Conventions) -> float | None:

@@ -7,9 +7,10 @@ from typing import Any
 import msgspec
 
 from bayes_stream.features.fields import TEXT_FIELD
+from bayes_stream.features.vectors import VECTOR_FIELD, check_width
 from bayes_stream.formats.reading.records import MAX_COLUMNS, field_form
 from bayes_stream.formats.reading.values import AmbiguousError, Conventions, to_number
-from bayes_stream.learner.events import Batch, Event, RefusalError, Untyped, rejection_of
+from bayes_stream.learner.events import NULL, Batch, Event, RefusalError, Untyped, rejection_of
 from bayes_stream.learner.intake.cells import CONVERTERS, to_category
 from bayes_stream.models.base import Model
 
@@ -59,6 +60,7 @@ class Known(msgspec.Struct):
     texts_ahead: int = 0  # texts, less other records; while it is positive, the key reads texts
     has_labels: bool = False
     labels_come_apart: bool = False  # from their records
+    vector_width: int = 0
 
 
 class Intake:
@@ -80,18 +82,27 @@ class Intake:
         for index, event in enumerate(batch.events):
             if type(event) is not Event:
                 continue
+            if event.label == NULL:
+                self._settle_null(event, record_with, ahead)
+                changed = True
             if event.label is None or event.x is None:
                 known.labels_come_apart |= event.id is not None
-            elif event.x == "" and event.id and self._may_have_a_record(event.id, ahead):
+            elif event.x == "" and event.id and self._is_a_label(event, ahead):
                 # A table's row for a label has a blank text.
                 event.x, changed, known.labels_come_apart = None, True, True
             known.has_labels |= event.label is not None
-            if type(event.x) is str and self._takes_any_text and not event.doubt:
+            if type(event.x) is str and self._takes_any_text and not (event.doubt or event.vector):
                 known.texts_ahead += 1
                 continue
-            changed |= event.x is not None
+            changed |= event.x is not None and not (event.vector and type(event.x) is str)
             try:
-                if type(event.x) is dict and event.x and event.id and event.label is not None:
+                if (
+                    type(event.x) is dict
+                    and event.x
+                    and event.id
+                    and event.label is not None
+                    and not event.vector
+                ):
                     self._drop_if_label(event, record_with, ahead if batch.untyped else None)
                     known.labels_come_apart |= event.x is None
                 self._admit(event, batch.untyped)
@@ -101,12 +112,23 @@ class Intake:
         batch.untyped = self._ids = None
         return changed
 
-    def _may_have_a_record(self, id: str, ahead: Sequence[Batch]) -> bool:
-        if self.known.labels_come_apart:
-            return True
+    def _is_a_label(self, blank: Event, ahead: Sequence[Batch]) -> bool:
+        return not blank.vector and (
+            self.known.labels_come_apart or blank.id in self._ids_in(ahead)
+        )
+
+    def _ids_in(self, ahead: Sequence[Batch]) -> set[str | None]:
         if self._ids is None:
             self._ids = {event.id for event in _records_in(ahead)}
-        return id in self._ids
+        return self._ids
+
+    def _settle_null(self, event: Event, record_with: Any, ahead: Sequence[Batch]) -> None:
+        """It takes a label back if it is a label's row. If it is a record, it just has none."""
+        if event.x == "" and (record_with(event.id) or event.id in self._ids_in(ahead)):
+            event.x = None
+        elif type(event.x) is dict and event.x and not event.vector:
+            self._drop_if_label(event, record_with, ahead)
+        event.label = None
 
     def _drop_if_label(self, event: Event, record_with: Any, ahead: Sequence[Batch] | None) -> None:
         """An id and a label, with fields that no record has, may be a label with notes."""
@@ -136,7 +158,7 @@ class Intake:
             e.x
             for e in events
             if only_a_time or e.id in ids
-            if e.label is None or type(e.x) is str or self._has_a_column(e.x)
+            if e.label in (None, NULL) or type(e.x) is str or self._has_a_column(e.x)
         ]
         return any(type(x) is str or (x and fields.isdisjoint(x)) for x in records)
 
@@ -144,12 +166,13 @@ class Intake:
         known = self.known
         if event.doubt and not (known.has_labels or self._model.labels_learnt):
             raise RefusalError("no_label", event.doubt)
-        x = self.read(event.x, untyped, None if self._model.classifies else event.label)
+        x = self.read(event, untyped, None if self._model.classifies else event.label)
         if type(x) is dict and len(known.columns) + len(x) > MAX_COLUMNS:
             self._check_room(x)
         event.x, event.doubt = x, None
-        known.texts_ahead += (type(x) is str) - (type(x) is dict)
-        for name, value in x.items() if type(x) is dict else ():
+        known.vector_width = len(event.vector or b"") // 4 or known.vector_width
+        known.texts_ahead += (type(x) is str) - (type(x) is dict and VECTOR_FIELD not in x)
+        for name, value in x.items() if type(x) is dict and VECTOR_FIELD not in x else ():
             (self._by_name.get(name) or self._column(name, keep=True)).observe(value)
 
     def _check_room(self, x: dict[str, Any]) -> None:
@@ -165,9 +188,14 @@ class Intake:
             self._by_name[column.name] = columns[form] = column
         return column
 
-    def read(self, x: Any, untyped: Untyped | None, number: Any = None) -> Any:
+    def read(self, event: Event, untyped: Untyped | None, number: Any = None) -> Any:
         """A record with each value as its field's type, as far as that is known, if the model will
         take it and any number that is its label."""
+        x = event.x
+        if event.vector:
+            check_width(len(event.vector) // 4, self.known.vector_width or self._model.vector_width)
+            if type(x) is dict and VECTOR_FIELD in x:
+                return x
         if type(x) is dict and self.known.texts_ahead > 0 and not (untyped and untyped.text):
             reason = f"this key reads texts, but the record has only {list(x)!r:.300}"
             raise RefusalError("no_features", reason)

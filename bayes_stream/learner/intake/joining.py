@@ -23,6 +23,7 @@ from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory
 from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, Run, spelt
 
 _TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
+_NOT_THAT = "what it learnt under that id was not this; give the very text, or every field as JSON"
 
 
 class JoinState(msgspec.Struct):
@@ -104,6 +105,12 @@ class Joiner:
         held = self.records.get(record.id or "")
         return held if held and spelt(held.event.x) == spelt(record.x) else None
 
+    def has_met(self, record: Event) -> bool:
+        self._thaw([id := record.id or ""])
+        held = self.learnt.get(id) or self.records.get(id)
+        is_held = held is not None and spelt(held.event.x) == spelt(record.x)
+        return is_held or self._past.label_of(id, record.x) is not None
+
     def count_learnt(self, records: list[Event]) -> int:
         """How many of them it has learnt, under the same ids."""
         self._thaw(ids := [record.id for record in records])
@@ -141,14 +148,14 @@ class Joiner:
             self._steps.append(Step(event))
         else:
             width = len(self._classes.names) if self._classes else 0
-            held = Held(event, size_of(event.x) + 4 * width, self.clock)
+            held = Held(event, event.size + 4 * width, self.clock)
             self._steps.append(Step(event, held=held, width=width))
             if self.records.put(event.id, held):
                 self._expire()
 
     def _remember(self, event: Event, label: float) -> None:
         if event.id is not None and self.learnt.put(
-            event.id, Held(event, size_of(event.x), self.clock, label)
+            event.id, Held(event, event.size, self.clock, label)
         ):
             while self.learnt.is_over():
                 self._let_go(self.learnt.take_oldest())
@@ -320,19 +327,22 @@ class Joiner:
             if now - held.since > limit:
                 self._digest(self.learnt.take(held.event.id or ""), self._past)
 
-    def erase(self, id: str, x: Any) -> list[Held]:
-        """Take out all that has this id. `x` may stand in for a record that has been let go."""
+    def erase(self, id: str, given: Event | None) -> list[Held]:
+        """Take out all that has this id. A record that has been let go must be `given`."""
         self._thaw([id])
         found = [memory.take(id) for memory in self._memories.values() if id in memory]
-        is_held = any(spelt(held.event.x) == spelt(x) for held in found)
-        label = None if is_held or (found and x is None) else self._past.label_of(id, x)
-        if label is not None and x is not None and label != ERASED:
-            found.append(from_digest(Event(x, id=id), label, bool(self._classes)))
-        elif label is not None and math.isfinite(label):
-            reason = "it was learnt too long ago to be held still, so give the record with its id"
+        records = [held.event.x for held in found if held.event.x is not None]
+        label = self._past.label_of(id, given.x) if given else None
+        if given and label not in (None, ERASED) and spelt(given.x) not in map(spelt, records):
+            found.append(from_digest(given, label, bool(self._classes)))
+            records.append(given.x)
+        elif not records and label is None and any(map(math.isfinite, self._past.labels_of(id))):
+            reason = (
+                _NOT_THAT if given else "it was learnt too long ago to be held; give the record"
+            )
             raise RefusalError("cannot_unlearn", reason)
-        for held in (held for held in found if held.event.x is not None):
-            self._past.add(id, held.event.x, ERASED)
+        for x in records:
+            self._past.add(id, x, ERASED)
         return found
 
     def labels_of(self, id: str) -> list[float]:

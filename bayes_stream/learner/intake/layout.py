@@ -15,7 +15,7 @@ if TYPE_CHECKING:  # Numba is slow to load
 
 ROLES = ("text", "label", "key", "id", "time")
 NO_LABEL = ("?", "n/a", "#n/a", "na", "<na>", "nan", "null", "\\n", "#ref!", "#value!", "#name?")
-FieldType = Literal["text", "category", "number", "any"]
+FieldType = Literal["text", "category", "number", "vector", "any"]
 
 
 class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -38,6 +38,8 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     edits: bool = False  # whether other content under a known id replaces that record
 
     def __post_init__(self) -> None:
+        if list(self.types.values()).count("vector") > 1:
+            raise ValueError("only one field may be a vector; join them into one")
         columns = self.kept_columns
         for name, column in zip(self.keep, columns):
             if column in schemas.PREDICTION_FIELDS or columns.count(column) > 1:
@@ -51,6 +53,10 @@ class Layout(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def named(self) -> list[str]:
         return [*self.parts.values(), *(self.features or ()), *self.types, *self.keep]
+
+    @property
+    def vector(self) -> str | None:
+        return next((name for name, kind in self.types.items() if kind == "vector"), None)
 
     @property
     def kept_columns(self) -> list[str]:
@@ -72,10 +78,12 @@ def lacks(name: str, present: Collection[Any]) -> str:
 
 def with_types(model: Model, given: Iterable[tuple[str, str]]) -> Model:
     """The model, told the types of some fields if it takes several."""
+    if "vector" in (new := dict(given)).values() and not model.takes_vectors:
+        raise ValueError("this model takes no vectors; use AutoNB")
     if "types" not in model.settings():
         return model
     old = model.settings()["types"] or {}
-    if (types := {n: kind for n, kind in {**old, **dict(given)}.items() if kind != "any"}) == old:
+    if (types := {n: kind for n, kind in {**old, **new}.items() if kind != "any"}) == old:
         return model
     typed = type(model)(**model.settings() | {"types": types})
     typed.restore(model.export())

@@ -4,7 +4,7 @@ import heapq
 
 import msgspec
 
-from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros, size_of
+from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros
 
 
 class OrderState(msgspec.Struct):
@@ -48,7 +48,7 @@ class Orderer:
             event.place = full_place(source, event.place)
             heapq.heappush(self._heap, (time, self._arrivals, event))
             self._arrivals += 1
-            self.nbytes += size_of(event.x)
+            self.nbytes += event.size
             self._newest = max(self._newest, time)
             ready += self.release(max(self._newest - self._wait, -FOREVER))
         return ready
@@ -61,14 +61,14 @@ class Orderer:
             or self.nbytes > policy.max_pending_bytes
         ):
             self._released, _, event = heapq.heappop(self._heap)
-            self.nbytes -= size_of(event.x)
+            self.nbytes -= event.size
             ready.append(event)
         return ready
 
     def take(self, id: str) -> list[Event]:
         taken = [event for *_, event in self._heap if event.id == id]
         self._heap = sorted(each for each in self._heap if each[2].id != id)
-        self.nbytes -= sum(size_of(event.x) for event in taken)
+        self.nbytes -= sum(event.size for event in taken)
         return taken
 
     def export(self) -> OrderState:

@@ -8,7 +8,9 @@ from itertools import repeat
 from typing import Any
 
 from msgspec.structs import astuple
+from xxhash import xxh3_64_hexdigest
 
+from bayes_stream.features.vectors import VECTOR_FIELD, embeddings, is_vector
 from bayes_stream.formats import kept
 from bayes_stream.formats.reading.records import (
     MAX_RECORD_SIZE,
@@ -21,6 +23,7 @@ from bayes_stream.formats.reading.records import (
 )
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
 from bayes_stream.learner.events import (
+    NULL,
     AnyEvent,
     Batch,
     Drop,
@@ -162,7 +165,7 @@ class Parser:
         for event in () if asked.record is None else self.parse(Chunk.of([asked.record]))[1]:
             if type(event) is not Event:
                 raise ValueError(getattr(event, "reason", "that is no record"))
-            erasure.x = event.x
+            erasure.record = event
         return erasure
 
     def _with_paths(self, record: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -191,6 +194,8 @@ class Parser:
         columns = map(list, zip(*own)) if own else repeat(None)
         rest = repeat(None), columns, repeat(shape.doubt), repeat(self._layout.edits)
         events: list[Any] = list(map(Event, xs, labels, ids, times, places, weights, *rest))
+        if self._model.takes_vectors and (shape.features or shape.vector is not None):
+            _take_vectors(events, table.column(shape.vector, cells.to_vector))
         for index, x in enumerate(xs):
             if type(x) is not str or not 0 < len(x) < MAX_RECORD_SIZE:
                 try:
@@ -209,6 +214,10 @@ class Parser:
             self._note("no field for labels", table, len(xs))
         for index, cause in table.errors.items():
             events[index] = _rejection(cause, ids[index])
+        if self._model.embed:
+            bare = [event for event in events if type(event) is Event and not event.vector]
+            for index, vector in embeddings(self._model.embed, [e.x for e in bare]).items():
+                bare[index].vector = vector.tobytes()
         return events
 
     def _note(self, kind: str, table: Table, count: int) -> None:
@@ -237,6 +246,8 @@ class Parser:
             return convert(value, conventions)
         if type(value) is str:
             return value or None
+        if self._model.takes_vectors and is_vector(value):
+            return {VECTOR_FIELD: cells.to_vector(value)}
         found: dict[str, Any] = {}
         cells.flatten(name, value, found, self._taken)
         return found
@@ -246,10 +257,16 @@ class Parser:
         if size_of(event.x) > MAX_RECORD_SIZE:
             raise RefusalError(*too_large("")[1:])
         # A blank cell takes nothing back: it may only be that its row has yet to be labelled.
-        has_label = event.label is not None or (
-            label is not None and event.weight and str(record[label]).lower() in ("none", "null")
-        )
-        is_label = event.id is not None and has_label and self._content != "records"
+        is_null = event.label is None and label is not None and _is_null(record[label])
+        may_be_label = event.id is not None and self._content != "records"
+        if (
+            is_null
+            and may_be_label
+            and event.weight
+            and (self._model.needs_features or self._content)
+        ):
+            event.label = NULL
+        is_label = may_be_label and event.label is not None
         if self._content == "labels" and not is_label:
             part = "id" if event.id is None else "label"
             name = getattr(self._layout, part) or part
@@ -265,11 +282,24 @@ class Parser:
             )
 
 
+def _take_vectors(events: list[Event], declared: list[bytes | None]) -> None:
+    """A record with nothing else keeps a digest of its vector, by which it is known again."""
+    for event, vector in zip(events, declared):
+        found = event.x.pop(VECTOR_FIELD, None) if type(event.x) is dict else None
+        event.vector = vector or found
+        if event.vector and event.x in (None, {}):
+            event.x = {VECTOR_FIELD: f"#{xxh3_64_hexdigest(event.vector)}"}
+
+
 def _as_record(record: Any) -> Mapping[Any, Any]:
     if (found := {"text": record} if isinstance(record, str) else cells.as_mapping(record)) is None:
         kind = type(record).__name__
         raise RefusalError("malformed", f"a record is a dict, a Row or a named tuple, not a {kind}")
     return found
+
+
+def _is_null(label: Any) -> bool:
+    return label is None or (type(label) is str and label.lower() == "null")
 
 
 def _given(name: str | None, what: str) -> str:

@@ -126,6 +126,11 @@ class Past:
                 latest.setdefault(content, label)
         return [label for label in reversed(latest.values()) if label != ERASED]
 
+    def labels(self) -> dict[tuple[int, int], float]:
+        """By the digests of id and content."""
+        runs = ((column.tolist() for column in msgspec.structs.astuple(r)) for r in self.export())
+        return {(id, content): label for run in runs for id, content, label in zip(*run)}
+
     def move_class(self, column: int, to: float) -> None:
         """To another column, or to NaN."""
         for run in self._runs:

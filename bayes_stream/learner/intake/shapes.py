@@ -30,6 +30,7 @@ class Shape(NamedTuple):
     weight: Any
     features: list[tuple[str, Any, Any]]  # its name to us and in the record, and any converter
     kept: list[Any]
+    vector: Any
     guessed: dict[str, str]
     doubt: str | None
     refusal: tuple[str, str] | None  # its code and reason
@@ -40,6 +41,7 @@ class Shapes:
         self._layout, self._model, self._content = layout, model, content
         types = {**(model.settings().get("types") or {}), **layout.types}
         self.types = {name: kind for name, kind in types.items() if kind in CONVERTERS}
+        self._vector = next((name for name, kind in types.items() if kind == "vector"), None)
         self.types |= {layout.text: "text"} if layout.text else {}
         self.names: dict[Any, None] = {}  # of the first fields met
         self.guessed: dict[str, str] = {}  # the fields that play the part of their name
@@ -81,12 +83,13 @@ class Shapes:
             role: find(getattr(layout, role) or (None if role in named else role)) for role in ROLES
         }
         roles["weight"], kept_names = find(layout.weight), list(map(find, layout.keep))
-        spare = [name for name in names if name not in (*roles.values(), *kept_names, "")]
+        vector = None if self._content == "labels" else find(self._vector)
+        spare = [name for name in names if name not in (*roles.values(), *kept_names, vector, "")]
         typed, read = {field_form(name): name for name in self.types}, self._model.fields_read
         features = []
         for wanted in self._wanted(roles, spare):
             name = wanted if wanted in self.types else typed.get(field_form(wanted), str(wanted))
-            if (found := find(wanted)) is not None and (read is None or name in read):
+            if (found := find(wanted)) not in (None, vector) and (read is None or name in read):
                 kind = "text" if found == roles["text"] else self.types.get(name, "")
                 convert = cells.to_seconds if found == roles["time"] else CONVERTERS.get(kind)
                 features.append((name, found, convert))
@@ -94,13 +97,17 @@ class Shapes:
             roles["text"] = None
         if len(self.names) < _MAX_SHAPES:
             self.names |= dict.fromkeys(names)
-        misspelt = None if features or roles["text"] is not None else self._misspelt(names, spare)
+        misspelt = (
+            None
+            if features or (roles["text"], vector) != (None, None)
+            else self._misspelt(names, spare)
+        )
         refusal = ("no_features", misspelt) if misspelt else None
         if (count := len(features)) > MAX_COLUMNS:
             refusal = "too_large", f"it has {count:,} fields, and the limit is {MAX_COLUMNS:,}"
         rest = self._doubt(names, spare, roles), refusal
         guessed = {role: name for role, name in roles.items() if name and role not in layout.parts}
-        return Shape._make([*roles.values(), features, kept_names, guessed, *rest])
+        return Shape._make([*roles.values(), features, kept_names, vector, guessed, *rest])
 
     def _wanted(self, roles: Mapping[str, Any], spare: list[Any]) -> list[Any]:
         """The features, unless the text is all."""

@@ -2,7 +2,7 @@
 
 import copy
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import msgspec
 
@@ -57,7 +57,24 @@ def without(seed: Entry, learner: Learner, records: Iterable[Event]) -> tuple[En
     for record in records:
         label = digests.label_of(id := record.id or "", record.x)
         if label is not None and math.isfinite(label):
-            found.append(from_digest(Event(record.x, id=id), label, learner.model.classifies))
+            found.append(from_digest(copy.copy(record), label, learner.model.classifies))
             learner.unlearn(found[-1])
             digests.add(id, record.x, ERASED)
     return msgspec.structs.replace(seed, data=_data(learner, digests)) if found else seed, found
+
+
+def successor(
+    old: Entry, new: Entry, learner_from: Callable[[Entry], Learner], source: str
+) -> Entry:
+    """A newer seed, with this job's names for its classes. It must bring back nothing erased."""
+    erased = {record for record, label in _digests(old).labels().items() if label == ERASED}
+    if any(math.isfinite(label) and at in erased for at, label in _digests(new).labels().items()):
+        raise state.StateError(
+            f"{source} has learnt a record that this job has forgotten. Forget it there too, or"
+            " leave out --start-from."
+        )
+    for earlier, name in (
+        classes.renamed if (classes := learner_from(old).classes) else {}
+    ).items():
+        new = renamed(new, learner_from(new), earlier, name)
+    return new

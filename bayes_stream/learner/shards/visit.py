@@ -20,6 +20,7 @@ from bayes_stream.learner.events import (
     joined,
     micros,
 )
+from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.learner import STANDING, Learner, Work
 from bayes_stream.learner.output import Output
 from bayes_stream.learner.reporting import reports_now
@@ -149,11 +150,10 @@ class Visit:
             keys = [key for key, kind, _, _ in logs.heads() if kind != "expired"]
             for stamp in logs.last_stamps(keys).values():
                 CACHE.take(stamp)
-            with_snapshots = [key for key in keys if logs.of(key)[0].kind == "snapshot"]
-            for life in chain.from_iterable(self.groups(with_snapshots, {})):
-                if life.learner.origin == seed.stamp:
-                    for held in found:
-                        life.learner.unlearn(held)
+            firsts = (logs.of(key)[0] for key in keys)
+            apart = [first.key for first in firsts if first.seed != seed.stamp]
+            for life in chain.from_iterable(self.groups(apart, {})):
+                if _unlearn(life.learner, seed, found):
                     self._keep(life, life.snapshot(self._pages(life)))
 
     def _live(self, life: Life, encoded: bytes) -> Work:
@@ -255,6 +255,18 @@ class Visit:
         """Of those that have any events to replay."""
         for life in (life for group in self.groups(keys, {}) for life in group if life.to_replay):
             self._keep(life, life.snapshot(self._pages(life)))
+
+
+def _unlearn(learner: Learner, seed: Entry, records: list[Held]) -> bool:
+    """What a seed had learnt, if this key started from it or taught it. Returns whether it did."""
+    if learner.origin == seed.stamp:
+        for held in records:
+            learner.unlearn(held)
+        return True
+    own = [held.event for held in records if learner.joiner.count_learnt([held.event])]
+    for record in own:
+        learner.erase(record.id or "", record)
+    return bool(own)
 
 
 def _end_of_life(events: list[AnyEvent], clock: int | None, idle: int) -> int | None:

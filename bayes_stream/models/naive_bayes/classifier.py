@@ -80,6 +80,10 @@ class NaiveBayes(Model, base.Classifier):
         return not self._has_faded
 
     @property
+    def vector_width(self) -> int:
+        return self._fields.width
+
+    @property
     def text_fields(self) -> Collection[str]:
         return self._fields.texts
 
@@ -247,7 +251,7 @@ class NaiveBayes(Model, base.Classifier):
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
         if len(ys) == 1:
-            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0
+            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0, 0, 0
             steps = np.array([step], STEP)
         else:
             steps = self._steps(ys, weights)

@@ -16,10 +16,16 @@ STEP = np.dtype(
         ("end", "i8"),
         ("label", "i8"),
         ("weight", "f8"),  # 0 to predict only, and negative to unlearn
+        (
+            "repeats",
+            "?",
+        ),  # whether it gives the record before it another label, and is only counted
         # The rest is output.
+        ("taught", "?"),  # whether its label was fit to take a lesson from
         ("unseen", "f8"),  # the share of the record's words that were new
         ("novelty", "f8"),  # the chance that it is of no class seen so far
-    ]
+    ],
+    align=True,
 )
 
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array
+from bayes_stream.compiled import Array, padded
 from bayes_stream.features.bag import Bag, bag_for
-from bayes_stream.features.fields import Field
+from bayes_stream.features.fields import VECTOR, Field, Packed
 from bayes_stream.formats.state import from_named, named
-from bayes_stream.models.naive_bayes.auto import confidence, kernel, learnt, mixing, sample
+from bayes_stream.models.naive_bayes.auto import confidence, kernel, learnt, meaning, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import MAX_SCORES
 from bayes_stream.models.naive_bayes.auto.confidence import SHAPES, Confidence
 from bayes_stream.models.naive_bayes.auto.mixing import Mix
@@ -23,7 +23,8 @@ from bayes_stream.shelves import Shelved
 
 class AutoEvidence(Evidence):
     pairs = kernel.PAIRS_READ
-    sums, places, blend, confidence, mix, sample = (Shelved() for _ in range(6))
+    sums, places, blend, confidence, mix, sample, meaning = (Shelved() for _ in range(7))
+    scatter = np.zeros((0, 0))  # of vectors; it is replaced and never changed, so copies share it
 
     def __init__(self, counting: Counting, time_series: bool, sample_size: int) -> None:
         self._settings, self.weights = (time_series, sample_size), Weights(time_series)
@@ -52,6 +53,8 @@ class AutoEvidence(Evidence):
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
         weigh(bag, groups)
+        if self.meaning.sums.size:
+            meaning.whiten(self.meaning.transform, self.meaning.tally["unit"][0], bag.vector)
         rows = np.empty((len(self.weights.names), len(self.table.class_weights)))
         totals, weights = (
             np.empty((len(choices), rows.shape[1])),
@@ -59,13 +62,27 @@ class AutoEvidence(Evidence):
         )
         for chosen, total in zip(choices, totals):
             look_up(self.table, bag, chosen, True)
-            fill_scores(self.table, self.moments, self.sums, self.places, bag, chosen, rows)
+            known = self.table, self.moments, self.sums, self.meaning
+            fill_scores(*known, self.places, bag, chosen, rows)
             total[:] = weights @ rows
         return totals
 
     def _about_to_learn(self, groups: Array) -> None:
         lot = sample.lot_of(int(self.table.tally["labels"][0]))
         self.sample = sample.thinned(self.sample, groups, lot)
+        tally = self.meaning.tally[0]
+        if VECTOR in groups["kind"] and tally["labels"] >= tally["renew_at"]:
+            self._renew()
+
+    def _renew(self) -> None:
+        scale = float(self.table.tally["scale"][0])
+        self.meaning, self.scatter = meaning.renewed(self.meaning, self.scatter, scale)
+
+    def erase(self, record: Packed, weight: float) -> None:
+        super().erase(record, weight)
+        if self.meaning.sums.size:
+            self.scatter = meaning.folded(self.meaning, self.scatter)
+            self._renew()
 
     def _pad(self, fields: int, classes: int) -> None:
         learnt.widen(self.shelf.address, fields, classes)
@@ -74,6 +91,9 @@ class AutoEvidence(Evidence):
         if new_fields:
             self.weights = self.weights.with_fields(new_fields)
             self.places, self.blend = self.weights.places, self.weights.filled(self.blend)
+        for width in (int(field.name) for field in new_fields if field.kind == VECTOR):
+            self.meaning = meaning.no_meaning(len(self.table.class_weights), width)
+            self.sample = sample.with_vectors(self.sample, width)
 
     def _evicted(self, new_rows: Array) -> None:
         self.sample = sample.only(self.sample, np.True_, new_rows)
@@ -83,9 +103,13 @@ class AutoEvidence(Evidence):
         self.table.extras[:] /= scale
         self.table.words["surprise"] /= scale
         self.sample.records["weight"] /= scale
+        meaning.rescale(self.meaning, scale)
+        self.scatter = self.scatter / scale
 
     def drop_class(self, label: int) -> None:
         super().drop_class(label)
+        if label < len(self.meaning.sums):
+            meaning.move_class(self.meaning, label, None)
         self.table.extras[self.table.counts == 0] = 0
         self.sample = sample.only(self.sample, sample.records_of(self.sample)["label"] != label)
         for array in *self.sums, *self.mix[:-1]:
@@ -97,15 +121,22 @@ class AutoEvidence(Evidence):
             labels[labels == label] = into
         for array in *self.mix[:-1], *sums[:3], sums.slopes.T, sums.slope_squares.T:
             array[into] += array[label]
+        meaning.move_class(self.meaning, label, into)
         super().merge_class(label, into)
 
     def forget_records(self) -> None:
         self.sample = sample.new_sample(self._settings[1])
         self.mix.sampled[:] = 0
+        if width := self.meaning.sums.shape[1]:
+            self.sample = sample.with_vectors(self.sample, width)
+            self.scatter = meaning.folded(self.meaning, self.scatter)
 
     def export(self) -> dict[str, Any]:
         parts = {name: named(getattr(self, name)) for name in ("sums", "confidence", "mix")}
         stored = {"weights": self.weights.export(self.blend), "sample": sample.export(self.sample)}
+        if self.meaning.sums.shape[1]:
+            held = self.meaning.deviations[: self.meaning.tally["deviations"][0]]
+            parts["meaning"] = named(self.meaning) | {"deviations": held, "scatter": self.scatter}
         return super().export() | parts | stored
 
     def restore(self, state: Mapping[str, Any], fields: Sequence[Field], classes: Any) -> None:
@@ -117,3 +148,13 @@ class AutoEvidence(Evidence):
         self.mix = from_named(Mix, state["mix"], mixing.TALLY)
         if state["sample"]:
             self.sample = sample.restore(self.sample, state["sample"])
+        if stored := dict(state.get("meaning", {})):
+            self.scatter, tally, width = (
+                stored.pop("scatter").copy(),
+                stored["tally"],
+                stored["sums"].shape[1],
+            )
+            room = tally["deviations"] + tally["renew_at"] - tally["labels"]
+            stored["deviations"] = padded(stored["deviations"], room, width + 1)
+            self.meaning = from_named(meaning.Meaning, stored, meaning.TALLY)
+            self.sample = sample.with_vectors(self.sample, width)

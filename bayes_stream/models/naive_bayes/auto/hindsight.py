@@ -9,9 +9,18 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import COUNT, NO_PARTNER, NUMBER, PART, TEXT, Field, Packed
+from bayes_stream.features.fields import (
+    COUNT,
+    NO_PARTNER,
+    NUMBER,
+    PART,
+    TEXT,
+    VECTOR,
+    Field,
+    Packed,
+)
 from bayes_stream.features.words import SPARE
-from bayes_stream.models.naive_bayes.auto import sample
+from bayes_stream.models.naive_bayes.auto import meaning, sample
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
 from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts
 from bayes_stream.models.naive_bayes.table import upkeep
@@ -42,15 +51,23 @@ def _packed(evidence: AutoEvidence, kept: sample.Sample) -> Packed:
     parts["field"], parts["partner"] = fields, NO_PARTNER
     parts["kind"] = np.where(is_number, NUMBER, np.where(word["kind"] == TEXT, COUNT, word["kind"]))
     parts["value"] = np.where(is_number, values, np.expm1(values.clip(0, 1)))
+    parts["kind"][np.isnan(values)] = VECTOR
     lacking = (squares < 0.99) & ~is_number[ends - 1]
     ends, rest = ends[lacking], parts[ends[lacking] - 1]
     rest["value"] = np.expm1(np.sqrt(1 - squares[lacking]))
     names = np.insert(kept.rows.astype(_NAME), ends, len(words) + np.arange(len(ends)))
     parts, stops = np.insert(parts, ends, rest), stops + ends.searchsorted(stops, "right")
-    is_word = parts["kind"] != NUMBER
-    parts["end"] = _NAME.itemsize * is_word.cumsum()
-    largest = (_NAME.itemsize + 1) * int(np.diff(stops, prepend=0).max())
-    return Packed(names[is_word].tobytes() + SPARE, parts, stops, largest)
+    is_word, is_vector = ~np.isin(parts["kind"], (NUMBER, VECTOR)), parts["kind"] == VECTOR
+    vectors = kept.vectors[stops.searchsorted(np.flatnonzero(is_vector), "right")]
+    parts["value"][is_vector] = vectors[:, :1].ravel()
+    sizes = is_word + is_vector * vectors.shape[1]
+    parts["end"], data = _NAME.itemsize * sizes.cumsum(), np.empty(sizes.sum(), _NAME)
+    data[is_word.repeat(sizes)], data[is_vector.repeat(sizes)] = (
+        names[is_word],
+        vectors.view(_NAME).ravel(),
+    )
+    largest = (_NAME.itemsize + 1) * (int(np.diff(stops, prepend=0).max()) + vectors.shape[1])
+    return Packed(data.tobytes() + SPARE, parts, stops, largest)
 
 
 def _take_errors(evidence: AutoEvidence, again: AutoEvidence) -> None:
@@ -65,6 +82,8 @@ def _take_errors(evidence: AutoEvidence, again: AutoEvidence) -> None:
     )
     for ours, new in zip(evidence.sums, again.sums):
         ours[:] = new
+    evidence.meaning.whitened[:, meaning.ERRORS] = again.meaning.whitened[:, meaning.ERRORS]
+    evidence.meaning.sizes[:, meaning.SURPRISE] = again.meaning.sizes[:, meaning.SURPRISE]
 
 
 def reconsider(
@@ -76,6 +95,8 @@ def reconsider(
         return
     steps, packed = np.zeros(len(kept.records), STEP), _packed(evidence, kept)
     steps["label"], steps["weight"] = kept.records["label"], kept.records["weight"]
+    same, other = np.diff(kept.records["fingerprint"]) == 0, np.diff(steps["label"]) != 0
+    steps["repeats"][1:] = same & other
     mark_parts(steps, packed.ends)
     known = fields[: len(evidence.table.sizes)], classes[: len(evidence.table.class_weights)]
     (again := evidence.fresh(plain=True)).widen(*known)

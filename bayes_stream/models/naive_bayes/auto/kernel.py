@@ -9,7 +9,7 @@ from bayes_stream.features.bag import Bag, fill_bag, indices_in
 from bayes_stream.features.fields import PAIR, TEXT
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax
-from bayes_stream.models.naive_bayes.auto import lessons, mixing, sample
+from bayes_stream.models.naive_bayes.auto import lessons, meaning, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import add_blended, update
 from bayes_stream.models.naive_bayes.auto.confidence import (
     SHAPES,
@@ -54,7 +54,7 @@ def _forecast(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, sampled: b
     """As far as a record is unknown, the classes' shares stand in for its scores."""
     table, mix, total = learnt.table, learnt.mix, sheet.total
     known = fill_scores(
-        table, learnt.moments, learnt.sums, learnt.places, bag, groups, sheet.scores
+        table, learnt.moments, learnt.sums, learnt.meaning, learnt.places, bag, groups, sheet.scores
     )
     for label in range(len(total)):
         weight = table.class_weights[label]
@@ -91,6 +91,22 @@ def _spare_errors(learnt: Learnt, groups: Array, scores: Array) -> None:
 
 
 @inlined
+def _add_errors(learnt: Learnt, bag: Bag, groups: Array, errors: Array, weight: float) -> None:
+    lessons.add_errors(learnt.table, bag, groups, errors, weight)
+    if meaning.has_vector(learnt.meaning, groups):
+        meaning.add_errors(
+            learnt.meaning.whitened, learnt.meaning.sizes, bag.vector, errors, weight
+        )
+
+
+@inlined
+def _shift(learnt: Learnt, bag: Bag, groups: Array, label: int, weight: float) -> None:
+    lessons.shift_counts(learnt.table, learnt.moments, bag, groups, label, weight)
+    if meaning.has_vector(learnt.meaning, groups):
+        meaning.shift(learnt.meaning.whitened, learnt.meaning.sizes, bag.vector, label, weight)
+
+
+@inlined
 def _rehearse(learnt: Learnt, bag: Bag, sheet: _Sheet, index: int, worth: float) -> None:
     """Take a lesson from a sampled record, forecast as if it had never been learnt.
 
@@ -100,16 +116,17 @@ def _rehearse(learnt: Learnt, bag: Bag, sheet: _Sheet, index: int, worth: float)
     label, weight = signed(record.label), record.weight
     groups = bag.groups[: sample.recall(learnt.sample, index, table, bag)]
     look_up(table, bag, groups, flag(True))
+    meaning.read(learnt.meaning, bag, groups)
     lessons.load_errors(record, sheet.errors)
-    lessons.add_errors(table, bag, groups, sheet.errors, -weight)
-    lessons.shift_counts(table, learnt.moments, bag, groups, label, -weight)
+    _add_errors(learnt, bag, groups, sheet.errors, -weight)
+    _shift(learnt, bag, groups, label, -weight)
     _forecast(learnt, bag, groups, sheet, flag(True))
     _spare_errors(learnt, groups, sheet.scores)
     _take_lesson(learnt, groups, sheet, label, weight / table.tally[0].scale, worth)
-    lessons.shift_counts(table, learnt.moments, bag, groups, label, weight)
+    _shift(learnt, bag, groups, label, weight)
     lessons.store_errors(record, sheet.errors)
     lessons.load_errors(record, sheet.errors)
-    lessons.add_errors(table, bag, groups, sheet.errors, weight)
+    _add_errors(learnt, bag, groups, sheet.errors, weight)
 
 
 @inlined
@@ -118,6 +135,8 @@ def _count(learnt: Learnt, bag: Bag, groups: Array, step: Any) -> float:
     weight = count_label(learnt.table, step.label, step.weight)
     count_features(learnt.table, bag, groups, step.label, weight)
     observe_numbers(learnt.moments, groups, step.label, weight)
+    if meaning.has_vector(learnt.meaning, groups):
+        meaning.count(learnt.meaning, bag.vector, step.label, weight)
     mixing.count_label(learnt.mix, step.label, np.sign(weight), learnt.table.tally[0].growth)
     return weight
 
@@ -176,6 +195,7 @@ def predict_and_learn(
             for feature in features:
                 prefetch_run(table.extras, word_for(table, feature))
             weigh(bag, groups)
+            has_vector = meaning.read(learnt.meaning, bag, groups)
             _forecast(learnt, bag, groups, sheet, flag(False))
             if index != prepared and len(posteriors):
                 novel = novelty(learnt.confidence, learnt.mix.labels, calibrated)
@@ -185,6 +205,7 @@ def predict_and_learn(
                 continue
             label, lot = step.label, sample.lot_of(table.tally[0].labels)
             due = room.needs_upkeep(table, groups) or sample.is_full(kept, groups, lot)
+            due |= has_vector and meaning.is_due(learnt.meaning)
             if due and index != prepared:
                 turn.next = index
                 break
@@ -197,20 +218,21 @@ def predict_and_learn(
             if step.weight < 0:
                 lessons.unlearn_errors(table, features, label, step.weight)
                 sample.discard(kept, label, sample.fingerprint(bag, groups))
-            teaches = step.weight > 0 and _judge_label(learnt, bag, groups, sheet, step)
+            is_first = step.weight > 0 and not step.repeats
+            teaches = step.taught = is_first and _judge_label(learnt, bag, groups, sheet, step)
             weight = _count(learnt, bag, groups, step)
             if weight < 0:
                 continue
             if is_time_series(learnt.places):
                 lessons.follow(learnt.sums, groups, label, step.weight)
             if teaches:
-                lessons.add_errors(table, bag, groups, errors, weight)
+                _add_errors(learnt, bag, groups, errors, weight)
             if lot < kept.tally[0].threshold:
                 record = sample.keep(kept, bag, groups, label, weight, lot)
                 record.fingerprint = sample.fingerprint(bag, groups)
                 if teaches:
                     lessons.store_errors(record, errors)
-            draws = 0 if teaches else sample.rehearsals(kept)
+            draws = 0 if teaches or not is_first else sample.rehearsals(kept)
             for draw in range(draws):
                 drawn = sample.pick(kept, table.tally[0].labels, draw)
                 if drawn >= 0 and lessons.has_others(table, signed(kept.records[drawn].label)):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, called, inlined
-from bayes_stream.models.naive_bayes.auto import mixing, sample
+from bayes_stream.models.naive_bayes.auto import meaning, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import NO_BLEND
 from bayes_stream.models.naive_bayes.auto.confidence import Confidence, new_confidence
 from bayes_stream.models.naive_bayes.auto.scores import Sums
@@ -23,6 +23,7 @@ class Learnt(NamedTuple):
     confidence: Confidence
     mix: mixing.Mix
     sample: sample.Sample
+    meaning: meaning.Meaning
 
 
 def nothing_learnt(table: Table, places: Array, blend: Array, sample_size: int) -> Learnt:
@@ -30,7 +31,9 @@ def nothing_learnt(table: Table, places: Array, blend: Array, sample_size: int) 
     sums = Sums(none, none, none, no_moments, no_fields, no_fields)
     mix = mixing.Mix(none, none, none, np.zeros(1, mixing.TALLY))
     kept = sample.new_sample(sample_size)
-    return Learnt(table, no_moments, sums, places, blend, new_confidence(), mix, kept)
+    return Learnt(
+        table, no_moments, sums, places, blend, new_confidence(), mix, kept, meaning.no_meaning()
+    )
 
 
 open_shelf = opener(nothing_learnt(new_table(1, 1.0, 0), np.zeros((1, 1), np.uint32), NO_BLEND, 0))
@@ -48,6 +51,7 @@ def widen(shelf: int, fields: int, classes: int) -> None:
     for by_field in sums.slopes, sums.slope_squares:
         grow(shelf, by_field, (fields, classes))
     grow(shelf, sums.latest_moments, (fields, classes, 3))
+    meaning.widen(shelf, learnt.meaning, classes)
 
 
 @inlined

@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record
+from bayes_stream.features.encoder import pinned
+from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record, spelling
 from bayes_stream.models.base import ABSENT, ANY_OTHER
 from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto import hindsight
@@ -25,7 +26,7 @@ class AutoNB(NaiveBayes):
     changed their meaning, a rival that began from nothing takes over.
 
     Args:
-        types: "text", "category", "number" or "count" by field, if its values do not show it.
+        types: "text", "category", "number", "vector" or "count" by field, if values do not show it.
         half_life: a record's weight halves with every so many later labels.
         pairs: whether two neighbouring words count as a word too.
         stop_words: words to ignore.
@@ -35,6 +36,10 @@ class AutoNB(NaiveBayes):
         time_series: predict from the last few labels too. It suits readings in time order, whose
             label is usually that of the reading before, and is unsafe for anything else.
         sample_size: the most records whose words are kept, to learn from in mixed order.
+        embed: a sentence encoder for ONNX, by its Hugging Face name or its folder. It gives each
+            text a vector. Its revision is added to the name, so that it cannot change unnoticed.
+        classes: those known beforehand, by name or as a dict with a description of each. The
+            model begins by learning each as one record.
 
     >>> model = AutoNB()
     >>> texts = ["refund my order", "the app crashes", "where is my refund?"]
@@ -44,7 +49,7 @@ class AutoNB(NaiveBayes):
     """
 
     _evidence: AutoEvidence
-    knows_novelty = True
+    knows_novelty = takes_vectors = True
     adjustable = (*NaiveBayes.adjustable, "time_series")
 
     def __init__(
@@ -58,6 +63,8 @@ class AutoNB(NaiveBayes):
         max_words: int = MAX_WORDS,
         time_series: bool = False,
         sample_size: int = 32_768,
+        embed: str | None = None,
+        classes: Mapping[Any, Record] | Collection[Any] | None = None,
     ) -> None:
         self.types, self.half_life, self.pairs = types, half_life, pairs
         self.stop_words, self.vocabulary = stop_words, vocabulary
@@ -66,9 +73,22 @@ class AutoNB(NaiveBayes):
         require(isinstance(time_series, bool), "time_series", time_series, "true or false")
         valid = isinstance(sample_size, int) and 0 <= sample_size <= 1 << 22
         require(valid, "sample_size", sample_size, "a whole number from 0 to 4,194,304")
-        partners = {TEXT: PAIR, NUMBER: BIN} if pairs else {NUMBER: BIN}
-        counted = counting(half_life, max_words, keywords, stop_words, vocabulary)
-        self._start(Fields(types or {}, partners), AutoEvidence(counted, time_series, sample_size))
+        require(not isinstance(classes, str), "classes", classes, "a list, or a dict of texts")
+        self.embed, self.classes = embed and (embed if "@" in embed else pinned(embed)), classes
+        self._begin_afresh()
+        if classes:
+            given = classes if isinstance(classes, Mapping) else dict.fromkeys(classes)
+            texts = [text or spelling(name).replace("_", " ") for name, text in given.items()]
+            NaiveBayes.step_many(self, texts, list(given), [1.0] * len(given))
+
+    def _begin_afresh(self) -> None:
+        partners = {TEXT: PAIR, NUMBER: BIN} if self.pairs else {NUMBER: BIN}
+        fields = Fields(self.types or {}, partners, takes_vectors=True, embed=self.embed)
+        words = self.max_words, self.keywords, self.stop_words, self.vocabulary
+        counted = counting(self.half_life, *words)
+        self._start(fields, AutoEvidence(counted, self.time_series, self.sample_size))
+        self.takes_any_text |= bool(self.embed)
+        self.is_settled = True
         self._trial: Trial | None = None
         self._unlearnt = 0  # records, since it last took its lessons again
         self._is_correcting = False  # whether the last label was unlearnt
@@ -147,6 +167,8 @@ class AutoNB(NaiveBayes):
         return super().export() | own
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
+        if self.classes:
+            self._begin_afresh()
         super().restore(learnt)
         corrections = learnt.get("corrections", (0, False, True))
         self._unlearnt, self._is_correcting, self.is_settled = corrections

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, signed
+from bayes_stream.compiled import Array, inlined, kernel, padded, signed
 from bayes_stream.features.bag import Bag, close_group, indices_in
-from bayes_stream.features.fields import NUMBER, PAIR
+from bayes_stream.features.fields import NUMBER, PAIR, VECTOR
 from bayes_stream.features.hashing import hash_of, keys_for
 from bayes_stream.instructions import mixed_product
 from bayes_stream.models.naive_bayes.table.layout import Table
@@ -32,6 +32,7 @@ RECORD = np.dtype(
 _TALLY = np.dtype([("records", "i8"), ("items", "i8"), ("most", "i8"), ("threshold", "f8")])
 ITEMS_PER_RECORD = 64  # the cap on items, as a multiple of the cap on records
 _MOST_ITEMS = 400  # of one record; a bag has room for so many, whatever block it was made for
+_MOST_IN_VECTORS = 6 << 20  # numbers
 _KEPT_WHEN_FULL = 0.8
 _SALT = 0x2545F4914F6CDD1D  # a seed of zero would hash most words alike
 _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
@@ -40,7 +41,8 @@ _ODD = np.uint64(0x9E3779B97F4A7C15), np.uint64(0xD1B54A32D192ED03)
 class Sample(NamedTuple):
     records: Array
     rows: Array  # an item is a word's row and weight, or else -1 - a field and its number
-    values: Array
+    values: Array  # NaN stands for the record's vector
+    vectors: Array  # by record
     tally: Array
 
 
@@ -78,7 +80,7 @@ def fingerprint(bag: Bag, groups: Array) -> np.uint64:
     """Of a record's words and numbers, in any order and any process."""
     total = np.uint64(0)
     for group in groups:
-        number = np.float64(group.number).view(np.int64) if group.kind == NUMBER else 0
+        number = np.float64(group.number).view(np.int64) if group.kind >= NUMBER else 0
         keys = keys_for(signed(group.field), signed(number ^ _SALT))
         total += hash_of(bag.text, signed(0), signed(0), keys)
         for feature in bag.features[
@@ -117,7 +119,9 @@ def has_room(sample: Sample, groups: Array, lot: float) -> bool:
 def make_room(shelf: int, sample: Sample, groups: Array) -> None:
     tally = sample.tally[0]
     if tally.records == len(sample.records):
-        grow(shelf, sample.records, (min(roomy(tally.records + 4), tally.most),))
+        records = min(roomy(tally.records + 4), tally.most)
+        grow(shelf, sample.records, (records,))
+        grow(shelf, sample.vectors, (records, sample.vectors.shape[1]))
     if tally.items + _size(groups) > len(sample.rows):
         items = (min(roomy(tally.items + _size(groups)), _most_items(tally.most)),)
         grow(shelf, sample.rows, items)
@@ -129,6 +133,11 @@ def keep(sample: Sample, bag: Bag, groups: Array, label: int, weight: float, lot
     """Add a record that has just been counted, or the start of a long one."""
     tally = sample.tally[0]
     record, at, end = sample.records[tally.records], tally.items, tally.items + _size(groups)
+    for group in groups:
+        if group.kind == VECTOR:
+            sample.rows[at], sample.values[at], at = -1 - group.field, np.nan, at + 1
+            for index in range(sample.vectors.shape[1]):
+                sample.vectors[tally.records, index] = bag.vector[0, index]
     for group in groups:
         if group.kind == NUMBER and at < end:
             sample.rows[at], sample.values[at], at = -1 - group.field, group.number, at + 1
@@ -147,7 +156,10 @@ def recall(sample: Sample, index: int, table: Table, bag: Bag) -> int:
     for at in range(sample.records[index - 1].stop if index else 0, sample.records[index].stop):
         row, value = signed(sample.rows[at]), sample.values[at]
         if row < 0:
-            groups = close_group(bag, groups, -1 - row, signed(NUMBER), value, count)
+            kind = signed(NUMBER if value == value else VECTOR)
+            for number in range(sample.vectors.shape[1] * (kind == VECTOR)):
+                bag.vector[0, number] = sample.vectors[index, number]
+            groups = close_group(bag, groups, -1 - row, kind, value, count)
             continue
         word, feature, count = table.words[row], bag.features[count], count + 1
         feature.hash, feature.value = word.hash, value
@@ -164,21 +176,32 @@ def discard(sample: Sample, label: int, fingerprint: np.uint64) -> None:
             record.weight = 0.0
             for at in range(sample.records[index - 1].stop if index else 0, record.stop):
                 sample.rows[at], sample.values[at] = 0, 0.0
+            for at in range(sample.vectors.shape[1]):
+                sample.vectors[index, at] = 0.0
             return
 
 
 def new_sample(most: int) -> Sample:
     tally = np.array([(0, 0, most, 1.0 if most else 0.0)], _TALLY)
-    return Sample(np.zeros(0, RECORD), np.zeros(0, np.int32), np.zeros(0), tally)
+    return Sample(
+        np.zeros(0, RECORD), np.zeros(0, np.int32), np.zeros(0), np.zeros((0, 0), "f4"), tally
+    )
 
 
 def records_of(sample: Sample) -> Array:
     return sample.records[: sample.tally["records"][0]]
 
 
-def _filled(sample: Sample, records: Array, rows: Array, values: Array) -> Sample:
+def with_vectors(sample: Sample, width: int) -> Sample:
+    """From now on, which leaves room for fewer records."""
+    most = min(sample.tally["most"][0], _MOST_IN_VECTORS // width)
+    sample.tally["most"] = most
+    return sample._replace(vectors=padded(sample.vectors, len(sample.records), width))
+
+
+def _filled(sample: Sample, records: Array, rows: Array, values: Array, vectors: Array) -> Sample:
     sample.tally[["records", "items"]] = (len(records), len(rows))
-    return Sample(records, rows, values, sample.tally)
+    return Sample(records, rows, values, vectors, sample.tally)
 
 
 def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
@@ -190,9 +213,9 @@ def only(sample: Sample, kept: Any, new_rows: Array | None = None) -> Sample:
     if new_rows is not None:
         moved = np.append(new_rows, -1)[rows.clip(0)]
         staying, rows = staying & ((rows < 0) | (moved >= 0)), np.where(rows < 0, rows, moved)
-    records = records[kept]
+    records, vectors = records[kept], sample.vectors[: len(records)][kept]
     records["stop"] = np.append(0, np.cumsum(staying))[records["stop"]]
-    return _filled(sample, records, rows[staying].astype(np.int32), values[staying])
+    return _filled(sample, records, rows[staying].astype(np.int32), values[staying], vectors)
 
 
 def in_first_order(sample: Sample) -> Sample:
@@ -208,7 +231,8 @@ def in_first_order(sample: Sample) -> Sample:
     sizes, order = np.diff(records["stop"], prepend=0), places.argsort(kind="stable")
     items, records = places.repeat(sizes).argsort(kind="stable"), records[order]
     records["stop"] = sizes[order].cumsum()
-    return only(_filled(sample, records, sample.rows[items], sample.values[items]), np.True_)
+    contents = sample.rows[items], sample.values[items], sample.vectors[order]
+    return only(_filled(sample, records, *contents), np.True_)
 
 
 def thinned(sample: Sample, groups: Array, lot: float) -> Sample:
@@ -223,6 +247,7 @@ def export(sample: Sample) -> dict[str, Any]:
     _, items, _, threshold = sample.tally[0].tolist()
     records = {name: records_of(sample)[name].copy() for name in RECORD.names or ()}
     contents = {"rows": sample.rows[:items], "values": sample.values[:items]}
+    contents["vectors"] = sample.vectors[: len(records["stop"])]
     return {"records": records, "threshold": threshold} | contents
 
 
@@ -231,4 +256,5 @@ def restore(empty: Sample, state: Mapping[str, Any]) -> Sample:
     for name, column in state["records"].items():
         records[name] = column
     empty.tally["threshold"] = state["threshold"]
-    return _filled(empty, records, state["rows"].copy(), state["values"].copy())
+    contents = (state[name].copy() for name in ("rows", "values", "vectors"))
+    return _filled(empty, records, *contents)

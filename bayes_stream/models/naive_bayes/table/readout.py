@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.features.fields import BIN, CATEGORY, TEXT_FIELD, Field
+from bayes_stream.features.fields import BIN, CATEGORY, TEXT_FIELD, VECTOR, Field
+from bayes_stream.features.vectors import VECTOR_FIELD
 from bayes_stream.models.naive_bayes.table import upkeep
 from bayes_stream.models.naive_bayes.table.layout import Table
 
@@ -15,7 +16,7 @@ def feature_name(field: Field, word: str) -> str:
     """`refund` in the text, `subject:refund` in another, `plan=free`, or a number's field."""
     name = field.name.lstrip("\0")
     if field.kind >= BIN:
-        return name
+        return VECTOR_FIELD if field.kind == VECTOR else name
     if field.kind == CATEGORY:
         return f"{name}={word}"
     return word if name == TEXT_FIELD else f"{name}:{word}"
