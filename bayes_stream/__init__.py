@@ -15,6 +15,7 @@ _MODULES = {
     "GaussianNB": "models.naive_bayes.exact.variants",
     "MixedNB": "models.naive_bayes.exact.variants",
     "Model": "models.base",
+    "MultiLabelNB": "models.naive_bayes.tags.model",
     "MultinomialNB": "models.naive_bayes.exact.variants",
     "BayesianRegression": "models.regression.linear",
     "HypothesisPosterior": "models.sequential.posterior",

@@ -18,7 +18,7 @@ from benchmarks import vowpal
 from tests.learners import Driver
 
 
-def _judged(posteriors, columns, novelty=None):
+def judged(posteriors, columns, novelty=None):
     """Accuracy, log loss, and calibration error in 15 bins of the top class's probability."""
     confidence = posteriors.max(axis=1).clip(0)
     right = (posteriors.argmax(axis=1) == columns) & (confidence > 0)
@@ -35,7 +35,7 @@ def _ours(xs, ys, model=None, skip=0):
     said = model.step_many(xs, ys, [1.0] * len(ys))
     column = {name: n for n, name in enumerate(model.classes_)}
     columns = np.array([column[y] for y in ys[skip:]])
-    return _judged(said.values[skip:], columns, said.novelty[skip:])
+    return judged(said.values[skip:], columns, said.novelty[skip:])
 
 
 def _vowpal(texts, labels, scratch):
@@ -48,7 +48,7 @@ def _vowpal(texts, labels, scratch):
             scratch / "examples", len(numbers), scratch / "out", "-b", "24", "-l", rate, *pairs
         )
         values = re.findall(r":(\S+)", (scratch / "out").read_text())
-        found.append(_judged(np.array(values, float).reshape(len(labels), -1), columns))
+        found.append(judged(np.array(values, float).reshape(len(labels), -1), columns))
     accuracies, losses, _ = zip(*found)
     return max(accuracies), min(losses)
 

@@ -55,3 +55,25 @@ def events(count, keys=1, **options):
         {"id": f"r{n}", "key": f"k{n * 7 % keys}", "text": text, "label": label}
         for n, (text, label) in enumerate(zip(texts, labels))
     ]
+
+
+def vectors(count, classes=5, width=24, seed=0):
+    """Gaussian classes that share a covariance, in which a few directions hold most of the noise."""
+    rng = np.random.default_rng(seed)
+    means, labels = rng.normal(0, 0.5, (classes, width)), rng.integers(classes, size=count)
+    noise = rng.normal(size=(count, width)) + rng.normal(size=(count, 3)) @ rng.normal(
+        0, 2, (3, width)
+    )
+    return [{"v": row} for row in (means[labels] + noise).astype("f4")], [f"c{c}" for c in labels]
+
+
+def tagged(count, tags=6, seed=0):
+    """Texts with none to several tags, each of which brings some of its own words."""
+    rng, texts, lists = np.random.default_rng(seed), [], []
+    for _ in range(count):
+        own = np.flatnonzero(rng.random(tags) < np.linspace(0.5, 0.1, tags)).tolist()
+        words = [f"w{word}" for word in rng.integers(200, size=5)]
+        words += [f"t{(tag + (rng.random() < 0.1)) % tags}x{rng.integers(15)}" for tag in own * 2]
+        texts.append(" ".join(rng.permutation(words)))
+        lists.append([f"t{tag}" for tag in own])
+    return texts, lists

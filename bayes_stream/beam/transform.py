@@ -59,6 +59,7 @@ class PredictAndLearn(beam.PTransform):
     Args:
         model: every new key starts from a copy of it, with whatever it has learnt.
         key, text, label, id, time, weight: the fields that play those parts, if not so named.
+        tags: in place of `label`, for a `MultiLabelNB`.
         features: the fields to learn from; by default the text, or else all others.
         types: "text", "category", "number" or "vector" by field, if its values do not show it.
         keep: fields to copy to predictions. Like any field here, one may be a dotted path.
@@ -83,6 +84,7 @@ class PredictAndLearn(beam.PTransform):
         *,
         text: str | None = None,
         label: str | None = None,
+        tags: str | None = None,
         id: str | None = None,
         time: str | None = None,
         weight: str | None = None,
@@ -117,7 +119,8 @@ class PredictAndLearn(beam.PTransform):
         listed: Any = {
             name: None if given is None else list(given) for name, given in lists.items()
         }
-        parts = text, label, key, id, time, weight
+        require(not tags or model.has_tags, "tags", tags, "None, or the model a MultiLabelNB")
+        parts = text, label or tags, key, id, time, weight
         self._layout = Layout(*parts, types=dict(types or {}), edits=edits, **listed)
         self._recipe = Recipe(
             with_types(model, self._layout.types.items()), policy or Policy(), cache_bytes
@@ -189,7 +192,9 @@ class PredictAndLearn(beam.PTransform):
             given = {}
         own = [(c, Optional[given.get(n, Any)]) for n, c in zip(layout.keep, layout.kept_columns)]  # noqa: UP045
         reviews = self._recipe.policy.min_confidence is not None
-        schema = schemas.prediction(model.classifies, bool(model.hypothesis_names), False, reviews)
+        schema = schemas.prediction(
+            model.classifies, bool(model.hypothesis_names), False, reviews, model.has_tags
+        )
         return row_type(schema, own)
 
     def _check_durability(self, pipeline: Any, bounded: bool) -> None:

@@ -71,6 +71,10 @@ def run(
     ] = None,
     text: Annotated[str | None, field("the text", "text")] = None,
     label: Annotated[str | None, field("the label", "label")] = None,
+    tags: Annotated[
+        str | None,
+        option("The field with a record's tags, if it may have several.", metavar="FIELD"),
+    ] = None,
     key: Annotated[str | None, field("the key; each gets its own model", "key")] = None,
     id: Annotated[str | None, field("the id that joins a label to its record", "id")] = None,
     event_time: Annotated[str | None, field("the event time", "time")] = None,
@@ -126,6 +130,10 @@ def run(
     """Predict each record, then learn from it. Options after -- go to Beam's runner."""
     if not (inputs := given_inputs or []) and serve is None:
         raise typer.BadParameter("give an INPUT, or --serve PORT")
+    if tags and (label or model not in (None, "auto", "tags")):
+        raise typer.BadParameter("--tags takes the place of --label, and has its own model")
+    if tags:
+        model, label = "tags", tags
     stop = stop_on_signals()
     flags = {
         "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}

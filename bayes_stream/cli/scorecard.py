@@ -27,6 +27,9 @@ def _headlines(figures: Mapping[str, Any]) -> Iterator[str]:
         low, high = figures["interval"]
         interval = f"95% interval: {low:.1%} to {high:.1%}"
         yield f"Accuracy {figures['accuracy']:.1%} on {records} ({interval})"
+        if figures.get("micro_f1") is not None:
+            f1s = f"micro F1 {figures['micro_f1']:.3f} and macro F1 {figures['macro_f1']:.3f}"
+            yield f"That is of the likeliest tag. The decided lists have {f1s}."
         baseline = f"always the commonest class would score {figures['majority_accuracy']:.1%}"
         yield f"Log loss {figures['log_loss']:.3f}; {baseline}"
     else:

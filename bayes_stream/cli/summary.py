@@ -91,6 +91,10 @@ def _scores(progress: Progress) -> Iterator[str]:
         right = all_time["correct"] + all_time["expected"]
         accuracy = right / (all_time["scored"] + all_time["unlabelled"])
         yield f"Accuracy so far is about {accuracy:.1%}, allowing for which records were reviewed"
+    elif scored and totals["tags"]:
+        first = f"the likeliest tag is right in {totals['correct'] / scored:.1%}"
+        f1 = 2 * totals["tag_hits"] / totals["tags"]
+        yield f"Micro F1 {f1:.3f} on {many(scored, 'label')}; {first}"
     elif scored and "correct" in totals:
         baseline = f"always the commonest class: {totals['majority_correct'] / scored:.1%}"
         yield f"Accuracy {totals['correct'] / scored:.1%} on {many(scored, 'label')} ({baseline})"

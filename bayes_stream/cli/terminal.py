@@ -58,6 +58,8 @@ def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequenc
     if all(report["mean_absolute_error"] is None for report in reports):
         columns |= {"accuracy": ("accuracy", ".1%"), "recent": ("recent_accuracy", ".1%")}
         columns |= {"baseline": ("majority_accuracy", ".1%")}
+        if any(report.get("micro_f1") is not None for report in reports):
+            columns |= {"micro F1": ("micro_f1", ".3f"), "macro F1": ("macro_f1", ".3f")}
     else:
         columns |= {"error": ("mean_absolute_error", ".4g"), "coverage": ("coverage", ".1%")}
     columns |= {"log loss": ("log_loss", ".3f"), "pending": ("pending_records", ",")}

@@ -224,10 +224,7 @@ class Fields:
         if self.are_texts(records) and (place := self.place_of_text(learnt)):
             return pack_texts(records, *place)  # type: ignore[arg-type]
         known, width = len(self.known), self.width
-        if self._embed:
-            records = list(records)
-            for index, vector in vectors.embeddings(self._embed, records).items():
-                records[index] = vectors.with_vector(records[index], vector)
+        records = self.embedded(records)
         try:
             return self._pack_dicts(records, learnt)
         except ValueError:
@@ -235,6 +232,14 @@ class Fields:
             self.width = width
             self._places = {f: place for f, place in self._places.items() if place[0] < known}
             raise
+
+    def embedded(self, records: Sequence[Record]) -> Sequence[Record]:
+        found = vectors.embeddings(self._embed, records) if self._embed else None
+        if not found:
+            return records
+        return [
+            vectors.with_vector(x, found[at]) if at in found else x for at, x in enumerate(records)
+        ]
 
     def _pack_dicts(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
         spellings, packed, ends, places = [], [], [], self._places

@@ -13,7 +13,7 @@ _LONGEST_NUMBER = 12  # bytes, with its union's tag
 
 
 class Chances(NamedTuple):
-    """A column of maps. A row's entries end at its first index of -1."""
+    """A column of maps, or of lists of their keys. A row's entries end at its first index of -1."""
 
     names: list[str]
     indices: Array
@@ -83,7 +83,7 @@ def _put_texts(
 def _put_maps(
     out: Array,
     cursors: Array,
-    _: bool,
+    is_list: bool,
     data: Array,
     starts: Array,
     sizes: Array,
@@ -99,7 +99,7 @@ def _put_maps(
         for entry in range(count):
             name = indices[row, entry]
             at = _put_text(out, at, data, starts[name], sizes[name])
-            at = _put_double(out, at, values[row, entry])
+            at = at if is_list else _put_double(out, at, values[row, entry])
         out[at] = 0
         cursors[row] = at + 1
 
@@ -147,7 +147,8 @@ def encoded_rows(
     starts = np.cumsum(room) - room
     slots, cursors = np.empty(room.sum(), np.uint8), starts.copy()
     for field, (put, arguments, _) in zip(fields, encoders):
-        put(slots, cursors, isinstance(field["type"], list), *arguments)
+        kind = field["type"]
+        put(slots, cursors, isinstance(kind, list) or "items" in kind, *arguments)
     if isinstance(sizes, np.ndarray):
         data = np.frombuffer(bytearray().join(endings), np.uint8)
         copy_runs(data, np.cumsum(sizes) - sizes, sizes, slots, cursors)

@@ -65,9 +65,10 @@ def _as_list(name: str, column: Column, rows: slice) -> list[Any]:
     if isinstance(column, Chances):
         indices, values = column.indices[rows], column.values[rows].tolist()
         names, counts = column.names.__getitem__, (indices >= 0).sum(axis=1).tolist()
-        return [
+        maps = [
             dict(zip(map(names, i[:n]), v)) for i, v, n in zip(indices.tolist(), values, counts)
         ]
+        return list(map(list, maps)) if name == "tags" else maps
     if isinstance(column, list):
         return column[rows]
     if name == "time":

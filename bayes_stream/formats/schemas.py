@@ -26,11 +26,13 @@ def _array(items: Any) -> Schema:
 
 
 @cache
-def prediction(classifies: bool, hypotheses: bool, attempts: bool, reviews: bool) -> Schema:
+def prediction(
+    classifies: bool, hypotheses: bool, attempts: bool, reviews: bool, tags: bool = False
+) -> Schema:
     fields: dict[str, Any] = {"id": _TEXT, "time": _WHEN, "key": "string", "sequence": "long"}
     if classifies:
         fields |= {"prediction": _TEXT, "confidence": _NUMBER, "probabilities": _CHANCES}
-        fields |= {"novelty": _NUMBER}
+        fields |= {"tags": _array("string")} if tags else {"novelty": _NUMBER}
     else:
         fields |= {"mean": _NUMBER, "stddev": _NUMBER}
     if reviews:
@@ -45,9 +47,9 @@ def prediction(classifies: bool, hypotheses: bool, attempts: bool, reviews: bool
 
 def prediction_with(fields: Any) -> Schema:
     """The schema of a prediction that has these fields."""
-    return prediction(
-        *(n in fields for n in ("probabilities", "posterior", "attempt", "needs_review"))
-    )
+    parts = (name in fields for name in ("probabilities", "posterior", "attempt", "needs_review"))
+    has_tags = "tags" in fields and "novelty" not in fields and "probabilities" in fields
+    return prediction(*parts, has_tags)
 
 
 PREDICTION_FIELDS = {
@@ -100,6 +102,7 @@ SCORES = (
     "majority_accuracy",
     "repeat_accuracy",
     "macro_f1",
+    "micro_f1",
     "calibration_error",
     "log_loss",
     "mean_absolute_error",

@@ -3,8 +3,8 @@
 import copy
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from itertools import batched
-from typing import Any
+from itertools import batched, compress
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from bayes_stream.formats.state import StateError
 from bayes_stream.job.predicting import chunks_in, settings_of
 from bayes_stream.learner.answers import forecasts_for
 from bayes_stream.learner.events import Batch, Event, Rejection
+from bayes_stream.learner.intake.classes import TagSets
 from bayes_stream.learner.intake.columns import at, grouped
 from bayes_stream.learner.intake.fields import Intake
 from bayes_stream.learner.intake.layout import lacks
@@ -64,6 +65,7 @@ class _Candidate:
             return
         intake = Intake(learner.model, copy.deepcopy(learner.intake.known))
         judge = self._of_classes if self.classifies else self._of_numbers
+        judge = self._of_tags if learner.model.has_tags else judge
         for some in map(list, batched(self._labelled(batches, intake), _AT_ONCE, strict=False)):
             self.trials.update(zip([int(event.place) for event in some], judge(learner, some)))
             self.learnt += learner.joiner.count_learnt(some)
@@ -111,6 +113,22 @@ class _Candidate:
             else:
                 yield Trial(truth, None)
 
+    def _of_tags(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
+        """The chance is that of the whole list, as if its tags were independent."""
+        said: Any = forecasts_for(learner.model, events)
+        names, sets = learner.names, cast(TagSets, learner.classes)
+        for event, chances, decided in zip(events, said.values, said.decided):
+            columns = {tag: sets.tags.find(tag) for tag in sets.listed(str(event.label))}
+            truth = sorted({tag if at is None else names[at] for tag, at in columns.items()})
+            each = np.where(np.isin(names, truth), chances, 1 - chances)[chances != ABSENT]
+            unknown = len(truth) - np.count_nonzero(np.isin(names, truth) & (chances != ABSENT))
+            chance = each.prod() / (learner.counters["learned"] + 1) ** unknown
+            best = names[chances.argmax()] if len(each) else None
+            shown = best if best in truth else ", ".join(truth)
+            yield Trial(
+                shown, best, chances.max(initial=0), chance, (truth, [*compress(names, decided)])
+            )
+
     def _of_numbers(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
         for event, row in zip(events, forecasts_for(learner.model, events).values.tolist()):
             yield Trial(event.label, row[MEAN] if np.isfinite(row[STDDEV]) else None, row[STDDEV])
@@ -127,6 +145,7 @@ class _Candidate:
         counts = {name: getattr(self, name) for name in ("unlabelled", "unreadable", "first_error")}
         counts |= {"unanswered": sum(t.said is None for t in trials), "already_learnt": self.learnt}
         scores = evaluation.of_classes if self.classifies else evaluation.of_numbers
+        scores = evaluation.of_tags if self._served.recipe.model.has_tags else scores
         return {"records": len(trials)} | scores(trials) | counts
 
     def errors(self, numbers: Sequence[int]) -> Any:

@@ -45,7 +45,7 @@ def _latest(learner: Learner, predictions: list[_Said]) -> Iterator[tuple[int, A
         elif (label := known[id].pop()) != label:
             yield number, None
         elif classes:
-            yield number, classes.names[int(label)]
+            yield number, classes.spelt(label)
         else:  # an old one is remembered in single precision
             yield number, own if own is not None and np.float32(own) == label else label
 

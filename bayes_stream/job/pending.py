@@ -12,7 +12,7 @@ from bayes_stream.learner.quality.review import ACT, AUDIT
 from bayes_stream.learner.serving import Served
 
 _AT_ONCE = 5000
-_SHOWN = "id", "time", "key", "prediction", "confidence", "probabilities", "mean", "stddev"
+_SHOWN = "id", "time", "key", "prediction", "confidence", "probabilities", "tags", "mean", "stddev"
 _Pending = tuple[Held, dict[str, Any]]
 
 

@@ -30,6 +30,7 @@ MODELS = {
     "categorical": "CategoricalNB",
     "gaussian": "GaussianNB",
     "mixed": "MixedNB",
+    "tags": "MultiLabelNB",
     "regression": "BayesianRegression",
     "polynomial": "PolynomialPosterior",
     "hypotheses": "HypothesisPosterior",

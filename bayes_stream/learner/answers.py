@@ -12,7 +12,7 @@ from bayes_stream.learner.output import Output, forecast_columns, predictions_of
 from bayes_stream.learner.quality.review import ACT, routes_of
 from bayes_stream.models.base import Forecasts, Model
 
-_MOST_REASONS = 10
+_MOST_REASONS, _REASONS_FOR_A_TAG = 10, 3
 
 
 def forecasts_for(model: Model, events: list[Event]) -> Forecasts:
@@ -41,7 +41,7 @@ def repeated(learner: Learner, event: Event, blank: Output) -> dict[str, Any]:
     (row,) = rows_of(learner, [event], forecasts, blank)
     if held and held.route and "needs_review" in row:
         said["needs_review"] = held.route != ACT
-    return row | said | {"sequence": None, "label": event.label}
+    return row | said | {"sequence": None, "label": None}
 
 
 def explained(learner: Learner, event: Event, chances: Any) -> dict[str, Any]:
@@ -49,8 +49,17 @@ def explained(learner: Learner, event: Event, chances: Any) -> dict[str, Any]:
     if (effects := learner.model.explain_one(event.features)) is None:
         return {}
     effects = dict(list(effects.items())[:_MOST_REASONS])
+    if learner.model.has_tags:
+        return {"explanation": effects, "reasons": list(_reasons_for_tags(learner.model, event))}
     classes = [learner.names[column] for column in np.argsort(-chances, kind="stable")[:2]]
     return {"explanation": effects, "reasons": list(_reasons(effects, classes))}
+
+
+def _reasons_for_tags(model: Any, event: Event) -> Iterator[str]:
+    for tag in model.predict_tags_one(event.features):
+        effects = model.explain_one(event.features, tag)
+        strongest = dict([pair for pair in effects.items() if pair[1] > 0][:_REASONS_FOR_A_TAG])
+        yield from _reasons(strongest, [tag, "the other tags"])
 
 
 def _reasons(effects: dict[str, float], classes: list[str]) -> Iterator[str]:

@@ -214,6 +214,8 @@ def _length(value: Any) -> int:
 
 def rejection_of(event: Event, code: str, reason: str) -> Rejection:
     parts = {"id": event.id, "time": from_micros(event.time), "label": event.label}
+    if type(event.label) is str and event.label.startswith("\x1f"):
+        parts["label"] = event.label.split("\x1f")[1:]  # type: ignore[assignment]
     content = event.x if isinstance(event.x, dict) else {"text": event.x}
     given = ((name, v) for name, v in (parts | content).items() if v is not None)
     raw = as_text({name: v.decode() if type(v) is bytes else v for name, v in given})

@@ -26,7 +26,7 @@ from bayes_stream.learner.events import (
     micros,
     rejection_of,
 )
-from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.fields import Intake, Known
 from bayes_stream.learner.intake.joining import Joiner, JoinState, Step
 from bayes_stream.learner.intake.memory import Held
@@ -36,6 +36,7 @@ from bayes_stream.learner.quality.alarms import Alarms, AlarmState
 from bayes_stream.learner.quality.drift import ShiftWatch
 from bayes_stream.learner.quality.numbers import NumberScores
 from bayes_stream.learner.quality.scoring import ClassScores
+from bayes_stream.learner.quality.tags import TagScores
 from bayes_stream.models.base import Model
 
 _OVERHEAD = 8000  # bytes of a learner's Python objects
@@ -59,6 +60,7 @@ class Snapshot(msgspec.Struct):
     fields: Known
     renamed: dict[str, str] = {}
     origin: int = 0
+    tag_sets: list[tuple[int, ...]] = []
 
 
 class Turn(msgspec.Struct):
@@ -94,8 +96,16 @@ class Learner:
         self.counters = counters = _NO_COUNTS.copy()
         self.rejects = Rejects(key)
         self.refused = 0  # by the model, which joining cannot foresee, so not among those counts
-        self.classes = classes = Classes(model) if model.classifies else None
-        self.scores: Any = ClassScores() if classes else NumberScores()
+        self.classes = classes = (
+            (TagSets if model.has_tags else Classes)(model) if model.classifies else None
+        )
+        self.scores: Any = (
+            TagScores(classes)
+            if type(classes) is TagSets
+            else ClassScores()
+            if classes
+            else NumberScores()
+        )
         self.intake = Intake(model)
         self._orderer = Orderer(policy, counters)
         self.joiner = Joiner(policy, classes, model.can_unlearn, counters, self.rejects.refuse)
@@ -194,10 +204,13 @@ class Learner:
                 self.rejects.add(rejection_of(asked, code, str(error)), counted=False)
 
     def _retire(self, name: str) -> None:
-        if (column := self.classes.find(name) if self.classes else None) is None:
+        if (column := self.classes.tags.find(name) if self.classes else None) is None:
             raise ValueError(f"there is no class {name!r} to retire")
         self.model.retire_class(self.model.classes_[column])
-        self.joiner.move_class(column, None)
+        if isinstance(self.classes, TagSets):
+            self.classes.move(column, None)
+        else:
+            self.joiner.move_class(column, None)
         self.counters["learned"] -= self.scores.forget_class(column)
 
     def rename(self, old: str, new: str) -> tuple[int, int] | None:
@@ -205,7 +218,8 @@ class Learner:
         if not self.classes:
             raise ValueError("this model predicts numbers, and has no classes to rename")
         if merged := self.classes.rename(old, new):
-            self.joiner.move_class(*merged)
+            if not self.model.has_tags:  # whose labels keep their numbers
+                self.joiner.move_class(*merged)
             self.scores.merge_class(*merged, self.joiner.records.all())
             self.alarms.shifts = ShiftWatch()  # or the merger would pass for drift
         return merged
@@ -265,6 +279,7 @@ class Learner:
             fields=self.intake.known,
             renamed=self.classes.renamed if self.classes else {},
             origin=self.origin,
+            tag_sets=self.classes.sets if isinstance(self.classes, TagSets) else [],
         )
 
     def to_bytes(self, whole: bool = True) -> bytes:
@@ -282,6 +297,8 @@ class Learner:
         learner.origin = stored.origin
         if learner.classes and stored.renamed:
             learner.classes.follow(stored.renamed)
+        if isinstance(learner.classes, TagSets):
+            learner.classes.restore(stored.tag_sets)
         learner.scores.restore(stored.scores)
         learner._orderer.restore(stored.order)
         learner.joiner.restore(stored.join)

@@ -123,8 +123,14 @@ def forecast_columns(
         columns["prediction"] = first_names(chances)
         columns["confidence"] = chances.values[:, 0].copy()
         columns["probabilities"] = chances
-        novelty = np.nan if forecasts.novelty is None else forecasts.novelty[rows]
-        columns["novelty"] = np.where(chances.indices[:, 0] < 0, np.nan, novelty)
+        if model.has_tags:
+            decided = False if forecasts.decided is None else forecasts.decided[rows]
+            chosen = np.where(decided, forecasts.values[rows], ABSENT)
+            most = int((chosen != ABSENT).sum(axis=1).max(initial=1))
+            columns["tags"] = _classes_listed(model, names, firsts, chosen, most)
+        else:
+            novelty = np.nan if forecasts.novelty is None else forecasts.novelty[rows]
+            columns["novelty"] = np.where(chances.indices[:, 0] < 0, np.nan, novelty)
     else:
         mean, stddev = forecasts.values[rows, MEAN], forecasts.values[rows, STDDEV]
         # A model that knows nothing says zero, give or take infinity.

@@ -200,7 +200,11 @@ class _Round:
         columns = forecast_columns(
             self._model, names, firsts[:, None], self._forecasts, rows, out.top
         )
-        if self._model.classifies:
+        if self._model.has_tags:
+            sets: list[Any] = [learners[at].classes for at in whose.tolist()]
+            spelt = zip(records, sets, compress(steps.labels, flags))
+            columns["label"] = [None if e.label is None else own.spelt(n) for e, own, n in spelt]
+        elif self._model.classifies:
             given = zip(records, firsts.tolist(), compress(steps.labels, flags))
             columns["label"] = [None if e.label is None else names[at + n] for e, at, n in given]
         else:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayes_stream import migrations
-from bayes_stream.compiled import Array
+from bayes_stream.compiled import Array, padded
 from bayes_stream.formats import state
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import Described, build
@@ -23,6 +23,7 @@ class Forecasts(NamedTuple):
     unseen: Array | None = None  # the share of the record's words that were new
     posteriors: Array | None = None  # a row of probabilities by hypothesis
     novelty: Array | None = None  # the chance that it is of no class seen so far
+    decided: Array | None = None  # a row of booleans by tag
 
 
 class Turns(NamedTuple):
@@ -68,13 +69,15 @@ class Accepted(NamedTuple):
 
 
 def _stacked(parts: list[tuple[range, Forecasts]], count: int, width: int) -> Forecasts:
-    whole: list[Any] = [np.full((count, width), ABSENT), None, None, None]
+    whole: list[Any] = [np.full((count, width), ABSENT), None, None, None, None]
     for rows, part in parts:
         whole[0][rows.start : rows.stop, : part.values.shape[1]] = part.values
+        if part.decided is not None:
+            part = part._replace(decided=padded(part.decided, len(rows), width))
         for index, column in enumerate(part[1:], 1):
             if column is not None:
                 if whole[index] is None:
-                    whole[index] = np.zeros((count, *column.shape[1:]))
+                    whole[index] = np.zeros((count, *column.shape[1:]), column.dtype)
                 whole[index][rows.start : rows.stop] = column
     return Forecasts(*whole)
 
@@ -88,6 +91,7 @@ class Model(Described, abc.ABC):
     knows_novelty = False  # whether its forecasts have that
     takes_any_text = False  # whether a record that is a string needs no `check`
     takes_vectors = False
+    has_tags = False  # whether a label is a set of classes, and its forecasts have `decided`
     embed: str | None = None  # the encoder that gives its records their vectors
     reads_bytes = False  # as a text, in a field that might have been a category
     releases_gil = False  # in the second half of `accept_together`

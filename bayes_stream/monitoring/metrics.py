@@ -41,6 +41,7 @@ PLAIN = [
     *_score("majority_accuracy_ratio", "majority_accuracy", "Accuracy of the commonest class"),
     *_score("repeat_accuracy_ratio", "repeat_accuracy", "Accuracy of repeating the last label"),
     *_score("macro_f1_ratio", "macro_f1", "Mean F1 of the classes"),
+    *_score("micro_f1_ratio", "micro_f1", "F1 of all tags together"),
     *_score("log_loss", "log_loss", "Mean of -ln p(label)"),
     *_score("calibration_error_ratio", "calibration_error", "Gap from confidence to accuracy"),
     *_score("mean_absolute_error", "mean_absolute_error", "Mean distance from mean to label"),

@@ -10,7 +10,6 @@ from markupsafe import Markup
 from bayes_stream.features.fields import spelling
 from bayes_stream.formats.skimming import Report
 from bayes_stream.learner.learner import Learner
-from bayes_stream.learner.quality.scoring import ClassScores
 from bayes_stream.learner.reporting import report_on
 from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import charts, reports
@@ -24,13 +23,14 @@ def _charts(
     learner: Learner, history: list[Report]
 ) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:
     last, names = history[-1], learner.names
-    if isinstance(learner.scores, ClassScores):
+    if learner.classes:
         yield "Accuracy", charts.accuracy, _WIDE, (history,)
         if last["scored"]:
             rows = min(len(names), 100)
             side = min(max(3.6, 2.2 + 0.11 * rows), 10.5)
-            matrix = learner.scores.confusion(len(names))
-            yield "Confusion", charts.confusion, (side, side), (matrix, names)
+            if not learner.model.has_tags:
+                matrix = learner.scores.confusion(len(names))
+                yield "Confusion", charts.confusion, (side, side), (matrix, names)
             yield "Calibration", charts.calibration, (3.6, 3.6), (learner.scores.bins[0],)
             size = 10.5, 1 + 0.125 * rows
             yield "When each class was seen", charts.class_activity, size, (history, names)

@@ -39,6 +39,12 @@ ALL = PLAIN | {
         bs.AutoNB(max_words=100, half_life=6),
         streams.in_class_order(RECORDS, LABELS, runs_of=30),
     ),
+    "auto vectors": (bs.AutoNB(), streams.vectors(300)),
+    "auto sorted vectors": (
+        bs.AutoNB(half_life=7, sample_size=40),
+        streams.in_class_order(*streams.vectors(300)),
+    ),
+    "auto declared": (bs.AutoNB(classes={"c1": "w1 w2", "other": None}), TEXTS),
     "auto series": (bs.AutoNB(time_series=True), (RECORDS, LABELS)),
     "capped": (bs.BernoulliNB(max_words=60), TEXTS),
     "fading": (bs.MixedNB(half_life=3), (RECORDS, LABELS)),

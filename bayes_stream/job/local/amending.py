@@ -125,7 +125,7 @@ def tried(served: Served, old: str, new: str, key: str | None) -> Relabel:
         raise ValueError("a class must not be blank")
     asked, others = Relabel(names[0], names[1], key and served.known(key)), set()
     for learner in map(served.learner, served.keys if asked.key is None else [asked.key]):
-        if not learner.classes or learner.classes.find(asked.old) is not None:
+        if not learner.classes or learner.classes.tags.find(asked.old) is not None:
             learner.rename(asked.old, asked.new)
             return asked
         others.update(learner.names)

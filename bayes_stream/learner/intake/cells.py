@@ -25,6 +25,8 @@ MAX_NAME = 1024  # characters in a key, an id or a class
 LISTS = (list, tuple, set, frozenset, np.ndarray)
 _NAMES = (str, int, float, np.generic, Decimal, date, time, timedelta, UUID)
 _NO_ID = frozenset(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"])
+TAG_MARK = "\x1f"
+_BETWEEN_TAGS = re.compile(r"[,;|\n]")
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -155,6 +157,24 @@ def to_id(value: Any, _: Any = None) -> str | None:
 def to_label(value: Any, _: Any = None) -> str | None:
     name = to_name(tuple(value) if type(value) is list else value, "the label")
     return unicodedata.normalize("NFC", name or "").strip() or None
+
+
+def to_tags(value: Any, _: Any = None) -> str | None:
+    """A list, or a cell that spells one, as its distinct tags in order, each after `TAG_MARK`."""
+    if type(value) is str:
+        if not value.strip():
+            return None
+        is_listed = value.strip()[0] + value.strip()[-1] in ("[]", "{}")
+        cell = _BETWEEN_TAGS.split(value.strip()[1:-1] if is_listed else value)
+        value = [tag.strip().strip("'\"") if is_listed else tag for tag in cell]
+    elif type(value) is tuple and not value:  # a repeated column with every cell blank
+        return None
+    elif isinstance(value, Mapping):
+        value = [tag for tag in value if value[tag]]
+    elif not isinstance(value, LISTS):
+        return (tag := to_label(value)) and TAG_MARK + tag
+    tags = {tag.replace(TAG_MARK, " ") for tag in map(to_label, value) if tag}
+    return TAG_MARK + TAG_MARK.join(sorted(tags))
 
 
 def to_weight(value: Any, conventions: Conventions) -> float:

@@ -1,14 +1,17 @@
 """Labels to a model's classes."""
 
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
 from bayes_stream.features.fields import spelling
 from bayes_stream.formats.reading.records import comparable, exact_form
 from bayes_stream.learner.events import RefusalError
+from bayes_stream.learner.intake.cells import TAG_MARK
 from bayes_stream.models.base import Model
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 
+_MOST_SETS = 1_000_000
 _ALIASES = {True: ("1", "yes", "y"), False: ("0", "no", "n")}
 
 
@@ -52,6 +55,13 @@ class Classes:
                 self._columns.setdefault(form, column)
         return column
 
+    @property
+    def tags(self) -> Classes:
+        return self
+
+    def spelt(self, label: float) -> str:
+        return self.names[int(label)]
+
     def current(self, label: str) -> str:
         return self.renamed.get(_form(label), label)
 
@@ -85,3 +95,59 @@ class Classes:
         except ValueError as error:
             raise RefusalError("bad_value", str(error)) from None
         return self._add(value)
+
+
+class TagSets:
+    """As `Classes`, where a label is a set of tags. Each set that is met gets a number, which
+    stands for it among the records that a key remembers. `names` are still the columns'."""
+
+    def __init__(self, model: Model) -> None:
+        self.tags = Classes(model)
+        self.restore([])
+
+    def restore(self, sets: Iterable[Iterable[int]]) -> None:
+        self.sets = [tuple(sorted(set(columns))) for columns in sets]
+        self._numbers = {columns: number for number, columns in enumerate(self.sets)}
+        self.values = [[self.tags.values[column] for column in columns] for columns in self.sets]
+
+    names = property(lambda self: self.tags.names)
+    renamed = property(lambda self: self.tags.renamed)
+
+    def follow(self, renamed: dict[str, str]) -> None:
+        self.tags.follow(renamed)
+
+    def spelt(self, label: float) -> str:
+        return ", ".join(sorted(self.names[column] for column in self.sets[int(label)]))
+
+    def current(self, label: str) -> str:
+        """Of one that is `spelt`."""
+        return ", ".join(sorted(set(map(self.tags.current, label.split(", ")))))
+
+    def listed(self, label: str) -> list[str]:
+        return sorted(map(self.tags.current, filter(None, label.split(TAG_MARK))))
+
+    def find(self, label: str) -> int | None:
+        columns: set[Any] = set(map(self.tags.find, self.listed(label)))
+        return None if None in columns else self._numbers.get(tuple(sorted(columns)))
+
+    def column_for(self, label: str) -> int:
+        if (number := self.find(label)) is not None:
+            return number
+        new = sum(self.tags.find(tag) is None for tag in self.listed(label))
+        if len(self.names) + new >= MAX_CLASSES or len(self.sets) >= _MOST_SETS:
+            reason = f"a key may have {MAX_CLASSES - 1:,} tags, in {_MOST_SETS:,} combinations"
+            raise RefusalError("too_many_classes", reason)
+        columns = tuple(sorted(set(map(self.tags.column_for, self.listed(label)))))
+        self._numbers[columns] = len(self.sets)
+        self.sets.append(columns)
+        self.values.append([self.tags.values[column] for column in columns])
+        return len(self.sets) - 1
+
+    def rename(self, old: str, new: str) -> tuple[int, int] | None:
+        merged = self.tags.rename(old, new)
+        self.move(*merged or (-1, None))
+        return merged
+
+    def move(self, column: int, to: int | None) -> None:
+        moved = ([to if each == column else each for each in columns] for columns in self.sets)
+        self.restore([each for each in columns if each is not None] for columns in moved)

@@ -18,7 +18,7 @@ from bayes_stream.learner.events import (
     micros,
     size_of,
 )
-from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory, Pager
 from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, Run, spelt
 
@@ -50,7 +50,7 @@ class Joiner:
     def __init__(
         self,
         policy: Policy,
-        classes: Classes | None,
+        classes: Classes | TagSets | None,
         can_unlearn: bool,
         counters: dict[str, int],
         reject: Callable[[Event, str, str], None],

@@ -64,6 +64,11 @@ class Parser:
     ) -> None:
         self._layout, self._model, self._content = layout, model, content
         self.keyed, self._classifies = True if layout.key else keyed, model.classifies
+        self._to_label = (
+            cells.to_tags if model.has_tags else cells.to_label if model.classifies else to_number
+        )
+        if model.has_tags and "tags" in layout.kept_columns:
+            raise ValueError("cannot keep 'tags': predictions have them already, as `label`")
         self.shapes, self._met = Shapes(layout, model, content), 0
         self._paths = [name for name in layout.named if "." in name]
         self._taken = set(map(field_form, self._paths))
@@ -182,7 +187,7 @@ class Parser:
             return [Rejection(*shape.refusal, id=id) for id in table.column(shape.id, cells.to_id)]
         xs = self._features(table, shape) if shape.features else table.texts(shape.text)
         faults = len(table.errors)
-        labels = table.column(shape.label, cells.to_label if self._classifies else to_number)
+        labels = table.column(shape.label, self._to_label)
         if self._classifies:
             labels = self._without_blanks(labels)
         self.notes["labelled", ""] += len(labels) - labels.count(None) + len(table.errors) - faults

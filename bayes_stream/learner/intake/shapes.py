@@ -82,6 +82,8 @@ class Shapes:
         roles = {
             role: find(getattr(layout, role) or (None if role in named else role)) for role in ROLES
         }
+        if self._model.has_tags and roles["label"] is None and not layout.label:
+            roles["label"] = find("tags")
         roles["weight"], kept_names = find(layout.weight), list(map(find, layout.keep))
         vector = None if self._content == "labels" else find(self._vector)
         spare = [name for name in names if name not in (*roles.values(), *kept_names, vector, "")]

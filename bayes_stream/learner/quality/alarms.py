@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stream.compiled import Array
 from bayes_stream.formats.reading.values import from_micros
 from bayes_stream.learner.events import Policy
-from bayes_stream.learner.intake.classes import Classes
+from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.joining import Step
 from bayes_stream.learner.quality.drift import MISS, Change, ErrorWatch, ShiftState, ShiftWatch
 from bayes_stream.learner.quality.review import Review
@@ -31,7 +31,7 @@ class AlarmState(msgspec.Struct):
 
 
 class Alarms:
-    def __init__(self, policy: Policy, classes: Classes | None) -> None:
+    def __init__(self, policy: Policy, classes: Classes | TagSets | None) -> None:
         # Under review, sure predictions are seldom labelled, so their errors are watched apart.
         self.review = None if policy.min_confidence is None else Review(policy.min_confidence)
         delta = policy.drift_delta / (2 if self.review else 1)

@@ -1,6 +1,7 @@
 """How well some predictions did against their labels, and whether others did better."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +22,7 @@ class Trial(NamedTuple):
     said: Any  # None if there was no answer
     sureness: float = 0.0
     chance: float = 0.0  # of the true class
+    tags: tuple[Collection[str], Collection[str]] = (), ()  # the true and the decided
 
 
 def _share(part: float, whole: float) -> float | None:
@@ -36,7 +38,7 @@ def errors_of(trials: list[Trial], classifies: bool) -> Array:
 def of_classes(trials: list[Trial]) -> dict[str, Any]:
     """A record with no answer counts as wrong. The interval is Wilson's, at 95%."""
     right = 1 - errors_of(trials, True)
-    confidence, chances = np.array([trial[2:] for trial in trials]).T
+    confidence, chances = np.array([trial[2:4] for trial in trials]).T
     interval = stats.binomtest(int(right.sum()), len(right)).proportion_ci(method="wilson")
     pairs = Counter(trial[:2] for trial in trials)
     labels, guesses = (Counter(trial[part] for trial in trials) for part in range(2))
@@ -60,6 +62,29 @@ def of_classes(trials: list[Trial]) -> dict[str, Any]:
             | {"precision": _share(right[sure].sum(), sure.sum())}
             for least in THRESHOLDS
         ],
+    }
+
+
+def of_tags(trials: list[Trial]) -> dict[str, Any]:
+    """Accuracy is that of the likeliest tag, and the rest is of the decided lists."""
+    labels, guesses = (Counter(tag for t in trials for tag in t.tags[part]) for part in range(2))
+    hits, both = (
+        Counter(tag for t in trials for tag in {*t.tags[0]} & {*t.tags[1]}),
+        labels + guesses,
+    )
+    classes = [
+        {"name": name, "labels": labels[name]}
+        | {
+            "precision": _share(hits[name], guesses[name]),
+            "recall": _share(hits[name], labels[name]),
+        }
+        for name, _ in both.most_common()
+    ]
+    return of_classes(trials) | {
+        "majority_accuracy": max(labels.values(), default=0) / len(trials),
+        "micro_f1": _share(2 * hits.total(), both.total()),
+        "macro_f1": _share(sum(2 * hits[name] / both[name] for name in both), len(both)),
+        "classes": classes,
     }
 
 

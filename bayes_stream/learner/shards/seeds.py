@@ -9,6 +9,7 @@ import msgspec
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry, seed_entry
 from bayes_stream.learner.events import FOREVER, Event, Policy
+from bayes_stream.learner.intake.classes import TagSets
 from bayes_stream.learner.intake.joining import from_digest
 from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.past import ERASED, Past, Run
@@ -27,6 +28,8 @@ def seed_from(model: Model, policy: Policy, teacher: Learner | None = None) -> E
         learner.intake.known = teacher.intake.known
     if teacher and teacher.classes and learner.classes:
         learner.classes.follow(teacher.classes.renamed)
+    if teacher and isinstance(teacher.classes, TagSets) and isinstance(learner.classes, TagSets):
+        learner.classes.restore(teacher.classes.sets)
     return seed_entry(_data(learner, teacher.joiner.digests() if teacher else Past(FOREVER)))
 
 
@@ -43,7 +46,7 @@ def _digests(seed: Entry | None) -> Past:
 def renamed(seed: Entry | None, learner: Learner, old: str, new: str) -> Entry:
     """`learner` is a new key's."""
     digests = _digests(seed)
-    if merged := learner.rename(old, new):
+    if (merged := learner.rename(old, new)) and not learner.model.has_tags:
         digests.move_class(*merged)
     return seed_entry(_data(learner, digests))
 

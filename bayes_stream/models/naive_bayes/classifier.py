@@ -245,9 +245,16 @@ class NaiveBayes(Model, base.Classifier):
         self._evidence.run(block, 0, len(block.steps), posteriors)
 
     def _block(
-        self, xs: Sequence[Record], ys: Sequence[Any], weights: Sequence[float]
+        self,
+        xs: Sequence[Record],
+        ys: Sequence[Any],
+        weights: Sequence[float],
+        first: Sequence[Any] = (),
     ) -> PackedSteps:
-        new = self._new_classes(ys, weights)
+        """Any new classes among the `first` come before the others."""
+        new = self._new_classes(
+            *([*first, *ys], [*repeat(1, len(first)), *weights]) if first else (ys, weights)
+        )
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
         if len(ys) == 1:
@@ -313,9 +320,12 @@ class NaiveBayes(Model, base.Classifier):
         That also holds under a half-life, though there its other words are left to fade.
         """
         super().erase_one(x, y, w)
-        left = 0.0 if y is None or (w and self.can_unlearn) else w or 1.0
+        self.erase_words(x, 0.0 if y is None or (w and self.can_unlearn) else w or 1.0)
+
+    def erase_words(self, x: Record, weight: float) -> None:
+        """Remove the words that count for nothing, or only for this record at such a weight."""
         for evidence in self._all_evidence:
-            evidence.erase(self._fields.pack([x], [0]), left)
+            evidence.erase(self._fields.pack([x], [0]), weight)
 
     @property
     def class_counts(self) -> dict[Any, float]:
@@ -335,21 +345,23 @@ class NaiveBayes(Model, base.Classifier):
     def _places(self, name: str) -> list[int]:
         return [index for index, field in enumerate(self._fields.known) if field.name == name]
 
-    def explain_one(self, x: Record) -> dict[str, float]:
+    def explain_one(self, x: Record, y: Any = None) -> dict[str, float]:
         """What each word or field adds to the log odds of the best class against the second.
 
-        The largest come first. A negative one speaks for the second class.
+        The largest come first. A negative one speaks for the second class. Given a class `y`, it
+        is that one against the mean of all the others.
         """
         posterior = NaiveBayes.predict_proba_one(self, x)
         if len(posterior) < 2:
             return {}
-        best, second = sorted(posterior, key=posterior.__getitem__, reverse=True)[:2]
+        best, *others = sorted(posterior, key=lambda name: (name != y, -posterior[name]))
+        columns = [self._labels[name] for name in (best, *(others[:1] if y is None else others))]
         bag, groups = bag_of(self._fields.pack([x], [0]), self._evidence.pairs)
         alone = list(singly(bag, groups))
         scores = self._evidence.scores(bag, groups, [groups[:0], *(group for group, _ in alone)])
-        if scores.shape[1] <= max(self._labels[best], self._labels[second]):
+        if scores.shape[1] <= max(columns):
             return {}
-        odds = scores[:, self._labels[best]] - scores[:, self._labels[second]]
+        odds = scores[:, columns[0]] - scores[:, columns[1:]].mean(axis=1)
         effects: dict[str, float] = {}
         for (group, word), effect in zip(alone, (odds[1:] - odds[0]).tolist()):
             if abs(effect) > 1e-12:

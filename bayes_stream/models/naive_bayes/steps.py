@@ -16,12 +16,9 @@ STEP = np.dtype(
         ("end", "i8"),
         ("label", "i8"),
         ("weight", "f8"),  # 0 to predict only, and negative to unlearn
-        (
-            "repeats",
-            "?",
-        ),  # whether it gives the record before it another label, and is only counted
+        ("repeats", "i4"),  # the labels that the same record has just had; then it is only counted
         # The rest is output.
-        ("taught", "?"),  # whether its label was fit to take a lesson from
+        ("taught", "?"),  # whether it gave a lesson, in a stream that is mostly mixed
         ("unseen", "f8"),  # the share of the record's words that were new
         ("novelty", "f8"),  # the chance that it is of no class seen so far
     ],

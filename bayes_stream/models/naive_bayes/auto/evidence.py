@@ -67,8 +67,8 @@ class AutoEvidence(Evidence):
             total[:] = weights @ rows
         return totals
 
-    def _about_to_learn(self, groups: Array) -> None:
-        lot = sample.lot_of(int(self.table.tally["labels"][0]))
+    def _about_to_learn(self, groups: Array, repeats: int) -> None:
+        lot = sample.lot_of(int(self.table.tally["labels"][0]) - repeats)
         self.sample = sample.thinned(self.sample, groups, lot)
         tally = self.meaning.tally[0]
         if VECTOR in groups["kind"] and tally["labels"] >= tally["renew_at"]:

@@ -95,8 +95,8 @@ def reconsider(
         return
     steps, packed = np.zeros(len(kept.records), STEP), _packed(evidence, kept)
     steps["label"], steps["weight"] = kept.records["label"], kept.records["weight"]
-    same, other = np.diff(kept.records["fingerprint"]) == 0, np.diff(steps["label"]) != 0
-    steps["repeats"][1:] = same & other
+    firsts = np.flatnonzero(np.diff(kept.records["lot"], prepend=-1))
+    steps["repeats"] = np.arange(len(steps)) - firsts.repeat(np.diff(firsts, append=len(steps)))
     mark_parts(steps, packed.ends)
     known = fields[: len(evidence.table.sizes)], classes[: len(evidence.table.class_weights)]
     (again := evidence.fresh(plain=True)).widen(*known)

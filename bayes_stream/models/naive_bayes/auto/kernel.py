@@ -119,11 +119,14 @@ def _rehearse(learnt: Learnt, bag: Bag, sheet: _Sheet, index: int, worth: float)
     meaning.read(learnt.meaning, bag, groups)
     lessons.load_errors(record, sheet.errors)
     _add_errors(learnt, bag, groups, sheet.errors, -weight)
-    _shift(learnt, bag, groups, label, -weight)
+    first, stop = sample.copies(learnt.sample, index)
+    for copy in learnt.sample.records[first:stop]:
+        _shift(learnt, bag, groups, signed(copy.label), -copy.weight)
     _forecast(learnt, bag, groups, sheet, flag(True))
     _spare_errors(learnt, groups, sheet.scores)
     _take_lesson(learnt, groups, sheet, label, weight / table.tally[0].scale, worth)
-    _shift(learnt, bag, groups, label, weight)
+    for copy in learnt.sample.records[first:stop]:
+        _shift(learnt, bag, groups, signed(copy.label), copy.weight)
     lessons.store_errors(record, sheet.errors)
     lessons.load_errors(record, sheet.errors)
     _add_errors(learnt, bag, groups, sheet.errors, weight)
@@ -203,7 +206,7 @@ def predict_and_learn(
                 step.unseen, step.novelty = unseen, novel
             if step.weight == 0:
                 continue
-            label, lot = step.label, sample.lot_of(table.tally[0].labels)
+            label, lot = step.label, sample.lot_of(table.tally[0].labels - step.repeats)
             due = room.needs_upkeep(table, groups) or sample.is_full(kept, groups, lot)
             due |= has_vector and meaning.is_due(learnt.meaning)
             if due and index != prepared:
@@ -219,7 +222,10 @@ def predict_and_learn(
                 lessons.unlearn_errors(table, features, label, step.weight)
                 sample.discard(kept, label, sample.fingerprint(bag, groups))
             is_first = step.weight > 0 and not step.repeats
-            teaches = step.taught = is_first and _judge_label(learnt, bag, groups, sheet, step)
+            teaches = is_first and _judge_label(learnt, bag, groups, sheet, step)
+            if step.repeats:
+                lessons.ration_pairs(table, bag, groups, 0.0)
+            step.taught = teaches and learnt.mix.tally[0].in_order <= 0
             weight = _count(learnt, bag, groups, step)
             if weight < 0:
                 continue

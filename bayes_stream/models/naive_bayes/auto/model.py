@@ -1,6 +1,7 @@
 """Naive Bayes that tunes itself."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from itertools import chain
 from typing import Any, Self
 
 import numpy as np
@@ -8,7 +9,7 @@ import numpy as np
 from bayes_stream.compiled import Array
 from bayes_stream.features.encoder import pinned
 from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record, spelling
-from bayes_stream.models.base import ABSENT, ANY_OTHER
+from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts
 from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto import hindsight
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
@@ -108,13 +109,33 @@ class AutoNB(NaiveBayes):
         forecasts = self.step_many([x], [None], [0.0])
         return forecasts.novelty.item() if self.class_counts else 1.0  # type: ignore[union-attr]
 
+    def step_together(
+        self, xs: Sequence[Any], labels: list[list[Any]], weights: Sequence[float], new: list[Any]
+    ) -> tuple[Forecasts, Array]:
+        """As `step_many`, with several labels for each record, and whether each took a lesson.
+
+        Classes that are `new` take their columns in that order.
+        """
+        counts = list(map(len, labels))
+        rows, firsts = np.arange(len(xs)).repeat(counts).tolist(), np.cumsum([0, *counts])[:-1]
+        xs = self._fields.embedded(xs)
+        ys = [*chain.from_iterable(labels)]
+        block = self._block([xs[row] for row in rows], ys, [weights[row] for row in rows], new)
+        block.steps["repeats"] = np.arange(len(rows)) - firsts.repeat(counts)
+        posteriors = np.full((len(rows), len(self.classes_)), ABSENT)
+        self._run(block, posteriors)
+        steps = block.steps[firsts]
+        return self._forecasts(posteriors[firsts], steps), steps["taught"].copy()
+
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
         """Hindsight waits for the first step after some corrections, so that it comes only once."""
         start, weights = 0, block.steps["weight"]
         is_plain = self.is_settled and not self._is_correcting
         if not (is_plain and (not len(weights) or weights[weights.argmin()] >= 0)):
-            for index, weight in enumerate(weights.tolist()):
-                if weight < 0 or not (self.is_settled or (weight and self._is_correcting)):
+            for index, (weight, repeats) in enumerate(block.steps[["weight", "repeats"]].tolist()):
+                if weight < 0 or not (
+                    self.is_settled or repeats or (weight and self._is_correcting)
+                ):
                     self._take(block._replace(steps=block.steps[:index]), start, posteriors)
                     start = index
                     if weight >= 0:

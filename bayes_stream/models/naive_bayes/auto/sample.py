@@ -76,6 +76,17 @@ def pick(sample: Sample, labels: int, turn: int) -> int:
 
 
 @inlined
+def copies(sample: Sample, index: int) -> tuple[int, int]:
+    """A record with several labels is here once for each, and they share a lot."""
+    first, stop, records = index, index + 1, sample.records
+    while first and records[first - 1].lot == records[index].lot:
+        first -= 1
+    while stop < sample.tally[0].records and records[stop].lot == records[index].lot:
+        stop += 1
+    return first, stop
+
+
+@inlined
 def fingerprint(bag: Bag, groups: Array) -> np.uint64:
     """Of a record's words and numbers, in any order and any process."""
     total = np.uint64(0)
@@ -223,11 +234,15 @@ def in_first_order(sample: Sample) -> Sample:
     records = records_of(sample)
     places, blanks = np.arange(len(records)), np.flatnonzero(records["weight"] == 0)
     vacant = dict(zip(records["fingerprint"][blanks[::-1]].tolist(), blanks[::-1].tolist()))
-    for index in np.flatnonzero(np.isin(records["fingerprint"], records["fingerprint"][blanks]))[
-        ::-1
-    ]:
-        if records["weight"][index]:
-            places[index] = min(vacant.pop(records["fingerprint"][index].item(), index), index)
+    moved: dict[tuple[int, float], int] = {}  # by lot too, which a record's copies share
+    again = np.isin(records["fingerprint"], records["fingerprint"][blanks]) & (
+        records["weight"] > 0
+    )
+    for index in np.flatnonzero(again)[::-1].tolist():
+        fingerprint, _ = which = records[["fingerprint", "lot"]][index].item()
+        if which not in moved:
+            moved[which] = vacant.pop(fingerprint, index)
+        places[index] = min(moved[which], index)
     sizes, order = np.diff(records["stop"], prepend=0), places.argsort(kind="stable")
     items, records = places.repeat(sizes).argsort(kind="stable"), records[order]
     records["stop"] = sizes[order].cumsum()
