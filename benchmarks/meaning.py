@@ -22,12 +22,12 @@ from benchmarks.speed import RUNS, seconds
 from tests import jobs
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
-FIRST = {"nyt_sections": 10_000, "20newsgroups": 5000, "clinc150": None}  # or else 20,000
+FIRSTS = 500, 5000, 10_000, 20_000
 
 
 def _embedded(data, name):
     events, path = (
-        data.events(name)[: FIRST.get(name, 20_000)],
+        data.events(name)[: None if name == "clinc150" else FIRSTS[-1]],
         Path(tempfile.gettempdir(), f"v_{name}.npy"),
     )
     if not path.exists():
@@ -38,7 +38,8 @@ def _embedded(data, name):
 def _prequential(xs, ys):
     said = (model := bs.AutoNB()).step_many(xs, ys, [1.0] * len(ys))
     columns = np.array(list(map(model.classes_.index, ys)))
-    return judged(said.values[:500], columns[:500])[0], *judged(said.values, columns)[::2]
+    accuracies = [judged(said.values[:count], columns[:count])[0] for count in FIRSTS]
+    return *accuracies, judged(said.values, columns)[2]
 
 
 def _refitted(vectors, ys):
@@ -46,14 +47,16 @@ def _refitted(vectors, ys):
     right, known = np.zeros(len(ys)), next(n for n in range(len(ys)) if len(set(ys[:n])) > 1)
     while known < len(ys):
         fresh = slice(known, int(known * 1.15) + 1)
-        peer = LogisticRegression(C=30, max_iter=300).fit(vectors[:known], ys[:known])
+        peer = LogisticRegression(alpha=1 / (30 * known), max_iter=300).fit(
+            vectors[:known], ys[:known]
+        )
         right[fresh], known = peer.predict(vectors[fresh]) == ys[fresh], fresh.stop
     return right
 
 
 def embeddings(data, scratch):
-    """Accuracy on the first 500 and on all: AutoNB with words alone, with vectors too (and its
-    calibration error), and a logistic regression on the vectors. Then the share of speed kept."""
+    """Accuracy on so many `FIRSTS`, and calibration error: AutoNB with words alone, with vectors
+    too, and a logistic regression on the vectors. Then the share of speed kept."""
     for name in data.texts:
         events = [event for event in _embedded(data, name) if event["label"]]
         texts, xs, ys = ([event[part] for event in events] for part in ("text", "x", "label"))
@@ -62,9 +65,9 @@ def embeddings(data, scratch):
             lambda own=own, ys=ys: bs.AutoNB().predict_learn_many(own, ys) for own in (texts, xs)
         ]
         figures = (
-            _prequential(texts, ys)[:2],
+            _prequential(texts, ys),
             _prequential(xs, ys),
-            (peer[:500].mean(), peer.mean()),
+            [peer[:n].mean() for n in FIRSTS],
         )
         words, both = map(median, zip(*(map(seconds, timers) for _ in range(RUNS))))
         cells = (", ".join(f"{value:.4f}" for value in each) for each in figures)
@@ -119,7 +122,7 @@ def tags(data, scratch):
         chances.append(model.predict_learn_many(texts)[:, model.classes_.index(True)])
     yield row("an AutoNB for each tag, at 0.25", np.transpose(chances) > 0.25, began)
     words, began = TfidfVectorizer(), time.perf_counter()
-    peer = OneVsRestClassifier(LogisticRegression(C=3, max_iter=300)).fit(
+    peer = OneVsRestClassifier(LogisticRegression(alpha=1 / (3 * len(train)), max_iter=300)).fit(
         words.fit_transform(learnt), known
     )
     yield row(

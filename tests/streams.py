@@ -58,7 +58,7 @@ def events(count, keys=1, **options):
 
 
 def vectors(count, classes=5, width=24, seed=0):
-    """Gaussian classes that share a covariance, in which a few directions hold most of the noise."""
+    """Gaussian classes that share a covariance, with most of the noise in a few directions."""
     rng = np.random.default_rng(seed)
     means, labels = rng.normal(0, 0.5, (classes, width)), rng.integers(classes, size=count)
     noise = rng.normal(size=(count, width)) + rng.normal(size=(count, 3)) @ rng.normal(

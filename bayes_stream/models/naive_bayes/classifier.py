@@ -224,8 +224,10 @@ class NaiveBayes(Model, base.Classifier):
         posteriors, start = np.zeros((len(xs), len(self.classes_))), 0
         for block in blocks:
             rows = posteriors[start : (start := start + len(block.steps))]
-            rows.fill(absent)
+            rows.fill(ABSENT)
             self._run(block, rows)
+            if absent > ABSENT:
+                np.maximum(rows, absent, out=rows)
         return self._forecasts(posteriors, steps)
 
     def _forecasts(self, posteriors: Array, steps: Array) -> Forecasts:
@@ -258,7 +260,7 @@ class NaiveBayes(Model, base.Classifier):
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
         if len(ys) == 1:
-            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0, 0, 0
+            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0, 0, 0, 0
             steps = np.array([step], STEP)
         else:
             steps = self._steps(ys, weights)

@@ -19,6 +19,7 @@ STEP = np.dtype(
         ("repeats", "i4"),  # the labels that the same record has just had; then it is only counted
         # The rest is output.
         ("taught", "?"),  # whether it gave a lesson, in a stream that is mostly mixed
+        ("words", "i4"),  # distinct ones and categories, with any pairs
         ("unseen", "f8"),  # the share of the record's words that were new
         ("novelty", "f8"),  # the chance that it is of no class seen so far
     ],

@@ -28,7 +28,7 @@ def held_out(order):
 
 def test_it_is_calibrated_and_does_as_well_as_logistic_regression():
     rows = TfidfVectorizer().fit_transform(TEXTS)
-    peer = OneVsRestClassifier(LogisticRegression(C=3)).fit(rows[:3000], TRUTH[:3000])
+    peer = OneVsRestClassifier(LogisticRegression(alpha=1e-4)).fit(rows[:3000], TRUTH[:3000])
     chances, f1 = held_out(range(3000))
     assert f1 > f1_score(TRUTH[3000:], peer.predict(rows[3000:]), average="micro") - 0.02
     gaps = np.bincount((chances * 10).astype(int).ravel(), (TRUTH[3000:] - chances).ravel())

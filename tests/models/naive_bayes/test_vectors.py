@@ -33,7 +33,7 @@ def test_it_does_as_well_as_discriminant_analysis_in_any_order(best, runs_of):
 def test_units_and_origin_do_not_matter():
     moved = [{"v": 1000 * x["v"] + 5000} for x in XS[:600]]
     ours, theirs = (bs.AutoNB().predict_learn_many(xs, YS[:600]) for xs in (XS[:600], moved))
-    assert theirs[100:] == pytest.approx(ours[100:], abs=0.02)
+    assert np.abs(theirs - ours)[100:].mean() < 0.01
 
 
 def test_unlearning_leaves_the_means_and_the_scatter_of_the_rest():
@@ -64,7 +64,9 @@ def test_merged_classes_share_their_vectors():
     (model := bs.AutoNB()).predict_learn_many(XS[:1000], YS[:1000])
     model.rename_class("c0", "c1")
     merged = [(x, y.replace("0", "1")) for x, y in HELD_OUT]
-    assert reviews.accuracy_and_coverage(model, merged)[0] > 0.75
+    (clean := bs.AutoNB()).predict_learn_many(XS[:1000], [y.replace("0", "1") for y in YS[:1000]])
+    ours, theirs = (reviews.accuracy_and_coverage(each, merged)[0] for each in (model, clean))
+    assert ours > theirs - 0.03
 
 
 @pytest.mark.parametrize(

@@ -203,7 +203,7 @@ def predict_and_learn(
             if index != prepared and len(posteriors):
                 novel = novelty(learnt.confidence, learnt.mix.labels, calibrated)
                 hedge(learnt.confidence, novel, table.class_weights, calibrated, posteriors[index])
-                step.unseen, step.novelty = unseen, novel
+                step.words, step.unseen, step.novelty = len(features), unseen, novel
             if step.weight == 0:
                 continue
             label, lot = step.label, sample.lot_of(table.tally[0].labels - step.repeats)

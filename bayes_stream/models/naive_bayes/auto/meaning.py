@@ -170,7 +170,7 @@ def renewed(meaning: Meaning, scatter: Array, scale: float) -> tuple[Meaning, Ar
     tally["renew_at"] = labels + (wait := min(labels // 4 + 1, _LONGEST_WAIT))
     held = meaning.deviations[: tally["deviations"]]
     transform, room = (
-        np.vstack([centre, matrix], dtype=np.float32),
+        np.vstack([centre, matrix]).astype(np.float32, "C"),
         padded(held, len(held) + wait, width + 1),
     )
     return meaning._replace(transform=transform, deviations=room), scatter

@@ -112,7 +112,7 @@ class AutoNB(NaiveBayes):
     def step_together(
         self, xs: Sequence[Any], labels: list[list[Any]], weights: Sequence[float], new: list[Any]
     ) -> tuple[Forecasts, Array]:
-        """As `step_many`, with several labels for each record, and whether each took a lesson.
+        """As `step_many`, with several labels for each record, and the first step of each.
 
         Classes that are `new` take their columns in that order.
         """
@@ -125,7 +125,7 @@ class AutoNB(NaiveBayes):
         posteriors = np.full((len(rows), len(self.classes_)), ABSENT)
         self._run(block, posteriors)
         steps = block.steps[firsts]
-        return self._forecasts(posteriors[firsts], steps), steps["taught"].copy()
+        return self._forecasts(posteriors[firsts], steps), steps
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
         """Hindsight waits for the first step after some corrections, so that it comes only once."""

@@ -2,11 +2,12 @@
 
 One logistic regression is common to all tags, and a second for each tag corrects it. Given
 calibrated chances, the threshold that maximises F1 is half of that F1. So
-each tag's lies midway between half its own recent F1 and half that of all tags together. The
+each tag's is half of a mean of recent F1s: its own, and twice that of all tags together. The
 likeliest tag is given in any case, unless the record is more like those that had none.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,11 +15,15 @@ from bayes_stream.compiled import Array, inlined, kernel, padded
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.base import ABSENT
 
-_INPUTS, _BOTH_INPUTS = 3, 6  # of one regression, and of the two
+# A regression's inputs: of the tag's share, its log odds, itself and its rank; of all the shares,
+# the largest, the mean logarithm and the entropy; the record's length; and a constant.
+_ODDS, _SHARE, _RANK, _BEST, _MEAN, _ENTROPY, _LENGTH, _ONE = range(_INPUTS := 8)
 _MEANS, _TALLY = _INPUTS, _INPUTS + 1  # rows of a regression, after its covariance
 _HITS, _BOTH = range(2)  # twice the right decisions; the decisions and the labels
-_VARIANCES = 0.02, 0.02, 0.1
+_VARIANCES = 0.02, 0.3, 0.05, 0.05, 0.02, 0.05, 0.1, 0.5
+_OWN_VARIANCE = 0.3  # of a tag's own regression, as a share of those
 _WANDER = 1e-5  # how far the covariance returns to the prior's at each label
+_LEAST, _USUAL_WORDS = 1e-9, 20
 _FADING = 1 - 1 / 10_000
 _FIRST_F1, _TRUST = 0.5, 20.0  # and the made-up decisions that bear an F1 out
 
@@ -26,7 +31,8 @@ _FIRST_F1, _TRUST = 0.5, 20.0  # and the made-up decisions that bear an F1 out
 def extended(regressions: Array, tags: int) -> Array:
     """The common one comes first."""
     larger = padded(regressions, tags + 1, _INPUTS + 2, _INPUTS)
-    larger[len(regressions) :, :_INPUTS] = np.diag(_VARIANCES)
+    larger[len(regressions) :, :_INPUTS] = np.diag(_VARIANCES) * _OWN_VARIANCE
+    larger[0, :_INPUTS] /= 1 if len(regressions) else _OWN_VARIANCE
     larger[len(regressions) :, _MEANS, 0] = 1.0
     return larger
 
@@ -40,7 +46,7 @@ def _log_odds(regression: Array, inputs: Array) -> float:
 
 
 @inlined
-def _update(regression: Array, inputs: Array, error: float, chance: float, wander: float) -> None:
+def _update(regression: Array, inputs: Array, truth: float, chance: float, wander: float) -> None:
     """One Laplace step, kept short after a confident mistake."""
     direction, spread = on_stack(_INPUTS, np.float64, _INPUTS), 0.0
     for row in range(_INPUTS):
@@ -48,6 +54,7 @@ def _update(regression: Array, inputs: Array, error: float, chance: float, wande
         for column in range(_INPUTS):
             direction[row] += regression[row, column] * inputs[column]
         spread += direction[row] * inputs[row]
+    error = truth - chance
     curvature = max(chance * (1 - chance), abs(error) / 4)
     damping = 1 / (1 + curvature * max(spread, 0.0))
     for row in range(_INPUTS):
@@ -68,51 +75,94 @@ def _f1(regression: Array, otherwise: float) -> float:
 
 
 @inlined
-def _chances(
-    common: Array, own: Array, share: float, best: float, inputs: Array
-) -> tuple[float, float]:
-    """By each regression, whose inputs it also sets."""
-    share = min(max(share, 1e-9), 1 - 1e-9)
-    inputs[0], inputs[1], inputs[2] = math.log(share / (1 - share)), math.log(best), 1.0
-    inputs[3], inputs[4], inputs[5] = _log_odds(common, inputs), inputs[1], 1.0
-    return 1 / (1 + math.exp(-inputs[3])), 1 / (1 + math.exp(-_log_odds(own, inputs[_INPUTS:])))
+def _read_record(shares: Array, words: int, inputs: Array) -> tuple[int, float]:
+    """Set the inputs that its tags have in common. Returns their count and their sum of shares."""
+    best, logs, entropy, tags, total = _LEAST, 0.0, 0.0, 0, 0.0
+    for share in shares:
+        if share != ABSENT:
+            logarithm = math.log(max(share, _LEAST))
+            best, tags, total = max(best, share), tags + 1, total + share
+            logs, entropy = logs + logarithm, entropy - share * logarithm
+    inputs[_BEST], inputs[_MEAN] = math.log(best), logs / max(tags, 1) + math.log(max(tags, 1))
+    inputs[_ENTROPY], inputs[_LENGTH], inputs[_ONE] = (
+        entropy,
+        math.log((words + 1) / _USUAL_WORDS),
+        1.0,
+    )
+    return tags, total
 
 
 @inlined
-def _learn(regressions: Array, shares: Array, best: float, truth: Array, decided: Array) -> None:
-    common, inputs = regressions[0], on_stack(_BOTH_INPUTS, np.float64, _BOTH_INPUTS)
-    for index in range(_INPUTS):
-        common[_TALLY, index] *= _FADING
-    for tag, share in enumerate(shares):
+def _read_tag(share: float, rank: int, inputs: Array) -> None:
+    share = min(max(share, _LEAST), 1 - _LEAST)
+    inputs[_ODDS], inputs[_SHARE], inputs[_RANK] = (
+        math.log(share / (1 - share)),
+        share,
+        math.log(rank + 1),
+    )
+
+
+@inlined
+def _chance(log_odds: float) -> float:
+    return 1 / (1 + math.exp(-log_odds))
+
+
+class Rows(NamedTuple):
+    """By record, and then by tag."""
+
+    shares: Array
+    ranks: Array
+    words: Array
+    truths: Array
+    taught: Array
+    chances: Array  # to be filled in, as is the next
+    decided: Array
+
+
+@inlined
+def _forecast(regressions: Array, rows: Rows, row: int, inputs: Array, untagged: float) -> None:
+    common, chances, first = regressions[0], rows.chances[row], -1
+    overall = _f1(common, _FIRST_F1)
+    for tag, share in enumerate(rows.shares[row]):
         if share != ABSENT:
             own = regressions[tag + 1]
-            rough, chance = _chances(common, own, share, best, inputs)
-            _update(common, inputs, truth[tag] - rough, rough, _WANDER / len(shares))
-            _update(own, inputs[_INPUTS:], truth[tag] - chance, chance, _WANDER)
-            for index, count in enumerate(
-                (2.0 * truth[tag] * decided[tag], 1.0 * truth[tag] + decided[tag])
-            ):
+            _read_tag(share, rows.ranks[row, tag], inputs)
+            inputs[_ODDS] = _log_odds(common, inputs)
+            chances[tag] = _chance(_log_odds(own, inputs))
+            rows.decided[row, tag] = chances[tag] >= (_f1(own, overall) + 2 * overall) / 6
+            first = tag if first < 0 or chances[tag] > chances[first] else first
+    if first >= 0 and rows.shares[row, first] > untagged:
+        rows.decided[row, first] = True
+
+
+@inlined
+def _learn(regressions: Array, rows: Rows, row: int, inputs: Array, tags: int) -> None:
+    common = regressions[0]
+    for index in _HITS, _BOTH:
+        common[_TALLY, index] *= _FADING
+    for tag, share in enumerate(rows.shares[row]):
+        if share != ABSENT:
+            own, truth, said = (
+                regressions[tag + 1],
+                1.0 * rows.truths[row, tag],
+                rows.decided[row, tag],
+            )
+            _read_tag(share, rows.ranks[row, tag], inputs)
+            rough = _log_odds(common, inputs)
+            _update(common, inputs, truth, _chance(rough), _WANDER / tags)
+            inputs[_ODDS] = rough
+            _update(own, inputs, truth, _chance(_log_odds(own, inputs)), _WANDER)
+            for index, count in enumerate((2 * truth * said, truth + said)):
                 own[_TALLY, index] = own[_TALLY, index] * _FADING + count
                 common[_TALLY, index] += count
 
 
 @kernel
-def decide(
-    regressions: Array, shares: Array, truths: Array, taught: Array, chances: Array, decided: Array
-) -> None:
-    """Fill in each row's `chances` and `decided`, and then learn from it if it `taught`."""
-    common, inputs = regressions[0], on_stack(_BOTH_INPUTS, np.float64, _BOTH_INPUTS)
-    for row in range(len(shares)):
-        best, untagged, overall, first = 1e-9, 1.0, _f1(common, _FIRST_F1), -1
-        for share in shares[row]:
-            best, untagged = max(best, share), untagged - max(share, 0.0)
-        for tag, share in enumerate(shares[row]):
-            if share != ABSENT:
-                own = regressions[tag + 1]
-                chances[row, tag] = _chances(common, own, share, best, inputs)[1]
-                decided[row, tag] = chances[row, tag] >= (_f1(own, overall) + overall) / 4
-                first = tag if first < 0 or chances[row, tag] > chances[row, first] else first
-        if first >= 0 and best > untagged:
-            decided[row, first] = True
-        if taught[row]:
-            _learn(regressions, shares[row], best, truths[row], decided[row])
+def decide(regressions: Array, rows: Rows) -> None:
+    """Forecast each row, and then learn from it if it `taught`."""
+    inputs = on_stack(_INPUTS, np.float64, _INPUTS)
+    for row in range(len(rows.shares)):
+        tags, total = _read_record(rows.shares[row], rows.words[row], inputs)
+        _forecast(regressions, rows, row, inputs, 1 - total)
+        if rows.taught[row]:
+            _learn(regressions, rows, row, inputs, tags)

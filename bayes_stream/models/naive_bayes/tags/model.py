@@ -36,9 +36,10 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
             as for `AutoNB`.
 
     >>> model = MultiLabelNB()
-    >>> model.learn_one("charged twice and the parcel is late", ["billing", "delivery"])
-    >>> model.learn_one("the app crashes", ["bug"])
-    >>> model.predict_tags_one("late parcel, charged twice")
+    >>> for _ in range(5):
+    ...     model.learn_one("charged twice and the parcel is late", ["billing", "delivery"])
+    ...     model.learn_one("the app crashes", ["bug"])
+    >>> sorted(model.predict_tags_one("late parcel, charged twice"))
     ['billing', 'delivery']
     """
 
@@ -115,7 +116,7 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
         for tags, weight in zip(lists, weights):
             first, turn = turn % max(len(tags), 1), turn + (weight > 0 and len(tags) > 1)
             labels.append(tags[first:] + tags[:first] or [_UNTAGGED if weight else None])
-        said, taught = self._inner.step_together(xs, labels, weights, [*chain.from_iterable(lists)])
+        said, steps = self._inner.step_together(xs, labels, weights, [*chain.from_iterable(lists)])
         self._turn, self._records = turn, self._records + int(np.sign(weights).sum())
         shares = said.values[:, [tag != _UNTAGGED for tag in self._inner.classes_]].copy("C")
         columns = {tag: column for column, tag in enumerate(self.classes_)}
@@ -125,7 +126,10 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
         if len(columns) >= len(self._regressions):
             self._regressions = calibration.extended(self._regressions, len(columns))
         chances = np.full(shares.shape, ABSENT)
-        calibration.decide(self._regressions, shares, truths, taught, chances, decided)
+        ranks = np.argsort(-shares, axis=1, kind="stable").argsort(axis=1)
+        words, taught = steps["words"].copy(), steps["taught"].copy()
+        given = calibration.Rows(shares, ranks, words, truths, taught, chances, decided)
+        calibration.decide(self._regressions, given)
         return Forecasts(chances, said.unseen, decided=decided)
 
     def explain_one(self, x: Record, tag: Any = None) -> dict[str, float]:
