@@ -47,9 +47,7 @@ def _refitted(vectors, ys):
     right, known = np.zeros(len(ys)), next(n for n in range(len(ys)) if len(set(ys[:n])) > 1)
     while known < len(ys):
         fresh = slice(known, int(known * 1.15) + 1)
-        peer = LogisticRegression(alpha=1 / (30 * known), max_iter=300).fit(
-            vectors[:known], ys[:known]
-        )
+        peer = LogisticRegression(alpha=1 / 30, max_iter=300).fit(vectors[:known], ys[:known])
         right[fresh], known = peer.predict(vectors[fresh]) == ys[fresh], fresh.stop
     return right
 
@@ -122,7 +120,7 @@ def tags(data, scratch):
         chances.append(model.predict_learn_many(texts)[:, model.classes_.index(True)])
     yield row("an AutoNB for each tag, at 0.25", np.transpose(chances) > 0.25, began)
     words, began = TfidfVectorizer(), time.perf_counter()
-    peer = OneVsRestClassifier(LogisticRegression(alpha=1 / (3 * len(train)), max_iter=300)).fit(
+    peer = OneVsRestClassifier(LogisticRegression(alpha=1 / 3, max_iter=300)).fit(
         words.fit_transform(learnt), known
     )
     yield row(

@@ -121,7 +121,12 @@ class AutoEvidence(Evidence):
             labels[labels == label] = into
         for array in *self.mix[:-1], *sums[:3], sums.slopes.T, sums.slope_squares.T:
             array[into] += array[label]
-        meaning.move_class(self.meaning, label, into)
+        if self.meaning.sums.size:
+            gap = meaning.between(self.meaning, label, into)
+            self.scatter = meaning.folded(self.meaning, self.scatter) + np.outer(gap, gap)
+            self.meaning.tally["spread"] += gap @ gap
+            meaning.move_class(self.meaning, label, into)
+            self._renew()
         super().merge_class(label, into)
 
     def forget_records(self) -> None:

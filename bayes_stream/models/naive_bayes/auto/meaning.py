@@ -185,6 +185,13 @@ def rescale(meaning: Meaning, scale: float) -> None:
         meaning.tally[name] /= scale
 
 
+def between(meaning: Meaning, label: int, other: int) -> Array:
+    """The deviation that merging two classes adds to the scatter."""
+    weights = meaning.sizes[[label, other], WEIGHT]
+    means = meaning.sums[[label, other]] / weights.clip(1e-300)[:, None]
+    return (means[0] - means[1]) * math.sqrt(weights.prod() / max(weights.sum(), 1e-300))
+
+
 def move_class(meaning: Meaning, label: int, into: int | None) -> None:
     """Or else drop it. Its part in the covariance stays."""
     for sums in (meaning.sums, meaning.whitened, meaning.sizes) if len(meaning.sums) else ():

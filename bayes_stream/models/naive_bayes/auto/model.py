@@ -174,6 +174,10 @@ class AutoNB(NaiveBayes):
     def _all_evidence(self) -> list[AutoEvidence]:
         return [self._evidence, self._trial.rival] if self._trial else [self._evidence]
 
+    def rename_class(self, old: Any, new: Any) -> None:
+        self.is_settled &= new == old or new not in self.classes_  # a merger upsets the weights
+        super().rename_class(old, new)
+
     def forget_records(self) -> None:
         for evidence in self._all_evidence:
             evidence.forget_records()

@@ -19,7 +19,8 @@ from bayes_stream.models.base import ABSENT
 # the largest, the mean logarithm and the entropy; the record's length; and a constant.
 _ODDS, _SHARE, _RANK, _BEST, _MEAN, _ENTROPY, _LENGTH, _ONE = range(_INPUTS := 8)
 _MEANS, _TALLY = _INPUTS, _INPUTS + 1  # rows of a regression, after its covariance
-_HITS, _BOTH = range(2)  # twice the right decisions; the decisions and the labels
+# Twice the right decisions; the decisions and the labels; the records learnt; and their tags
+_HITS, _BOTH, _RECORDS, _TAGS = range(4)
 _VARIANCES = 0.02, 0.3, 0.05, 0.05, 0.02, 0.05, 0.1, 0.5
 _OWN_VARIANCE = 0.3  # of a tag's own regression, as a share of those
 _WANDER = 1e-5  # how far the covariance returns to the prior's at each label
@@ -93,8 +94,11 @@ def _read_record(shares: Array, words: int, inputs: Array) -> tuple[int, float]:
 
 
 @inlined
-def _read_tag(share: float, rank: int, inputs: Array) -> None:
-    share = min(max(share, _LEAST), 1 - _LEAST)
+def _read_tag(common: Array, share: float, rank: int, inputs: Array) -> None:
+    """With no lessons, as in a sorted stream, the answer is the chance that the tag is drawn in as
+    many draws as a record has tags."""
+    draws = (common[_TALLY, _TAGS] + 1) / (common[_TALLY, _RECORDS] + 1)
+    share = min(max(1 - (1 - share) ** draws, _LEAST), 1 - _LEAST)
     inputs[_ODDS], inputs[_SHARE], inputs[_RANK] = (
         math.log(share / (1 - share)),
         share,
@@ -114,6 +118,7 @@ class Rows(NamedTuple):
     ranks: Array
     words: Array
     truths: Array
+    signs: Array  # of the weights
     taught: Array
     chances: Array  # to be filled in, as is the next
     decided: Array
@@ -126,7 +131,7 @@ def _forecast(regressions: Array, rows: Rows, row: int, inputs: Array, untagged:
     for tag, share in enumerate(rows.shares[row]):
         if share != ABSENT:
             own = regressions[tag + 1]
-            _read_tag(share, rows.ranks[row, tag], inputs)
+            _read_tag(common, share, rows.ranks[row, tag], inputs)
             inputs[_ODDS] = _log_odds(common, inputs)
             chances[tag] = _chance(_log_odds(own, inputs))
             rows.decided[row, tag] = chances[tag] >= (_f1(own, overall) + 2 * overall) / 6
@@ -147,7 +152,7 @@ def _learn(regressions: Array, rows: Rows, row: int, inputs: Array, tags: int) -
                 1.0 * rows.truths[row, tag],
                 rows.decided[row, tag],
             )
-            _read_tag(share, rows.ranks[row, tag], inputs)
+            _read_tag(common, share, rows.ranks[row, tag], inputs)
             rough = _log_odds(common, inputs)
             _update(common, inputs, truth, _chance(rough), _WANDER / tags)
             inputs[_ODDS] = rough
@@ -166,3 +171,9 @@ def decide(regressions: Array, rows: Rows) -> None:
         _forecast(regressions, rows, row, inputs, 1 - total)
         if rows.taught[row]:
             _learn(regressions, rows, row, inputs, tags)
+        own = 0
+        for truth in rows.truths[row]:
+            own += truth
+        for index, count in (_RECORDS, 1), (_TAGS, max(own, 1)):
+            tally = regressions[0, _TALLY]
+            tally[index] = max(tally[index] + rows.signs[row] * count, 0.0)

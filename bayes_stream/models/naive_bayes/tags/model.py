@@ -117,7 +117,8 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
             first, turn = turn % max(len(tags), 1), turn + (weight > 0 and len(tags) > 1)
             labels.append(tags[first:] + tags[:first] or [_UNTAGGED if weight else None])
         said, steps = self._inner.step_together(xs, labels, weights, [*chain.from_iterable(lists)])
-        self._turn, self._records = turn, self._records + int(np.sign(weights).sum())
+        signs = np.sign(np.array(weights, float))
+        self._turn, self._records = turn, self._records + int(signs.sum())
         shares = said.values[:, [tag != _UNTAGGED for tag in self._inner.classes_]].copy("C")
         columns = {tag: column for column, tag in enumerate(self.classes_)}
         truths, decided = np.zeros((2, *shares.shape), bool)
@@ -128,7 +129,7 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
         chances = np.full(shares.shape, ABSENT)
         ranks = np.argsort(-shares, axis=1, kind="stable").argsort(axis=1)
         words, taught = steps["words"].copy(), steps["taught"].copy()
-        given = calibration.Rows(shares, ranks, words, truths, taught, chances, decided)
+        given = calibration.Rows(shares, ranks, words, truths, signs, taught, chances, decided)
         calibration.decide(self._regressions, given)
         return Forecasts(chances, said.unseen, decided=decided)
 
