@@ -47,7 +47,7 @@ def _refitted(vectors, ys):
     right, known = np.zeros(len(ys)), next(n for n in range(len(ys)) if len(set(ys[:n])) > 1)
     while known < len(ys):
         fresh = slice(known, int(known * 1.15) + 1)
-        peer = LogisticRegression(alpha=1 / 30, max_iter=300).fit(vectors[:known], ys[:known])
+        peer = LogisticRegression(alpha=1 / 30, tol=1e-3).fit(vectors[:known], ys[:known])
         right[fresh], known = peer.predict(vectors[fresh]) == ys[fresh], fresh.stop
     return right
 

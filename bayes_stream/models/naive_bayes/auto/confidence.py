@@ -23,6 +23,7 @@ TALLY = np.dtype(  # fading sums
 )
 GAP, LOG_GAP, CHANCE = range(SHAPES := 3)  # of a class: how far it is behind the best; its chance
 _VARIANCE, _LEAST_SLOPE = 0.05, 0.1
+_SHARED = 0.7
 _LEAST_ERRORS = 0.5
 _FADING = 1 - 1 / 2000
 _SURE = 0.9
@@ -37,6 +38,13 @@ class Confidence(NamedTuple):
 def new_confidence() -> Confidence:
     first_weights = [float(shape == GAP) for shape in range(SHAPES)]
     return Confidence(extended(NO_BLEND, first_weights, _VARIANCE), np.zeros(1, TALLY))
+
+
+def joined_by(confidence: Confidence, weights: list[float]) -> Confidence:
+    """With more scores. They tell much of what the first blend does, so that counts for less."""
+    calibration = extended(confidence.calibration, weights, _VARIANCE)
+    calibration[-1, :SHAPES] *= _SHARED
+    return confidence._replace(calibration=calibration)
 
 
 @inlined

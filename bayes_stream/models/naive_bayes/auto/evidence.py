@@ -47,14 +47,12 @@ class AutoEvidence(Evidence):
         self, turns: Array, block: PackedSteps, posteriors: Array, wary: bool, prepared: int = -1
     ) -> None:
         classes = max(len(block.classes), posteriors.shape[1])
-        space, packed = np.empty((MAX_SCORES + SHAPES) * classes), block.packed
+        space, packed = np.empty((MAX_SCORES + SHAPES + meaning.SCORES) * classes), block.packed
         records = bag_for(packed), packed.data, packed.parts, block.steps
         kernel.predict_and_learn(turns, space, wary, *records, prepared, posteriors)
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
         weigh(bag, groups)
-        if self.meaning.sums.size:
-            meaning.whiten(self.meaning.transform, self.meaning.tally["unit"][0], bag.vector)
         rows = np.empty((len(self.weights.names), len(self.table.class_weights)))
         totals, weights = (
             np.empty((len(choices), rows.shape[1])),
@@ -62,10 +60,18 @@ class AutoEvidence(Evidence):
         )
         for chosen, total in zip(choices, totals):
             look_up(self.table, bag, chosen, True)
-            known = self.table, self.moments, self.sums, self.meaning
-            fill_scores(*known, self.places, bag, chosen, rows)
+            fill_scores(self.table, self.moments, self.sums, self.places, bag, chosen, rows)
             total[:] = weights @ rows
+            if VECTOR in chosen["kind"] and self.meaning.sums.size:
+                total += self._score_vector(bag)
         return totals
+
+    def _score_vector(self, bag: Bag) -> Array:
+        _, whitened, sizes, transform, _, tally = self.meaning
+        scores, unit = np.zeros((meaning.SCORES, len(sizes))), 1 / self.table.tally["scale"][0]
+        meaning.whiten(transform, tally["unit"][0], bag.vector)
+        meaning.score(whitened, sizes, bag.vector, unit, scores)
+        return self.confidence.calibration[-1, SHAPES:] @ scores
 
     def _about_to_learn(self, groups: Array, repeats: int) -> None:
         lot = sample.lot_of(int(self.table.tally["labels"][0]) - repeats)
@@ -94,6 +100,7 @@ class AutoEvidence(Evidence):
         for width in (int(field.name) for field in new_fields if field.kind == VECTOR):
             self.meaning = meaning.no_meaning(len(self.table.class_weights), width)
             self.sample = sample.with_vectors(self.sample, width)
+            self.confidence = confidence.joined_by(self.confidence, meaning.FIRST_WEIGHTS)
 
     def _evicted(self, new_rows: Array) -> None:
         self.sample = sample.only(self.sample, np.True_, new_rows)

@@ -54,7 +54,7 @@ def _forecast(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, sampled: b
     """As far as a record is unknown, the classes' shares stand in for its scores."""
     table, mix, total = learnt.table, learnt.mix, sheet.total
     known = fill_scores(
-        table, learnt.moments, learnt.sums, learnt.meaning, learnt.places, bag, groups, sheet.scores
+        table, learnt.moments, learnt.sums, learnt.places, bag, groups, sheet.scores
     )
     for label in range(len(total)):
         weight = table.class_weights[label]
@@ -63,12 +63,19 @@ def _forecast(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, sampled: b
         total[label] += log((mix.sampled[label] + 1e-9) / (mix.labels[label] + 1e-9))
     add_blended(learnt.blend, sheet.scores, total)
     softmax(total, sheet.chances)
+    of_vector = sheet.shapes[SHAPES:]
+    for row in range(len(of_vector)):
+        for label in range(len(total)):
+            of_vector[row, label] = 0.0
+    if meaning.has_vector(learnt.meaning, groups):
+        unit = 1 / table.tally[0].scale
+        meaning.score(learnt.meaning.whitened, learnt.meaning.sizes, bag.vector, unit, of_vector)
     calibrate(learnt.confidence, known, total, sheet.chances, sheet.shapes, sheet.calibrated)
 
 
 @inlined
 def _take_lesson(
-    learnt: Learnt, groups: Array, sheet: _Sheet, label: int, weight: float, worth: float
+    learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, label: int, weight: float, worth: float
 ) -> None:
     """From a forecast made without the record. The caller adds `sheet.errors` to its words."""
     if learnt.table.class_weights[label] > 0:
@@ -76,6 +83,15 @@ def _take_lesson(
         learn_confidence(learnt.confidence, sheet.shapes, sheet.calibrated, label, weight, worth)
     lessons.learn_bias(learnt.sums.bias, sheet.chances, label, weight, sheet.errors)
     lessons.learn_slopes(learnt.moments, learnt.sums, groups, sheet.errors, weight)
+    if meaning.has_vector(learnt.meaning, groups):
+        whitened, sizes, scale = (
+            learnt.meaning.whitened,
+            learnt.meaning.sizes,
+            learnt.table.tally[0].scale,
+        )
+        meaning.add_errors(
+            whitened, sizes, bag.vector, sheet.calibrated, label, weight * worth * scale
+        )
 
 
 @inlined
@@ -88,15 +104,6 @@ def _spare_errors(learnt: Learnt, groups: Array, scores: Array) -> None:
             learnt.blend[-1, row] += _RETURN * (first - learnt.blend[-1, row])
             for label in range(scores.shape[1]):
                 scores[row, label] = 0.0
-
-
-@inlined
-def _add_errors(learnt: Learnt, bag: Bag, groups: Array, errors: Array, weight: float) -> None:
-    lessons.add_errors(learnt.table, bag, groups, errors, weight)
-    if meaning.has_vector(learnt.meaning, groups):
-        meaning.add_errors(
-            learnt.meaning.whitened, learnt.meaning.sizes, bag.vector, errors, weight
-        )
 
 
 @inlined
@@ -118,18 +125,18 @@ def _rehearse(learnt: Learnt, bag: Bag, sheet: _Sheet, index: int, worth: float)
     look_up(table, bag, groups, flag(True))
     meaning.read(learnt.meaning, bag, groups)
     lessons.load_errors(record, sheet.errors)
-    _add_errors(learnt, bag, groups, sheet.errors, -weight)
+    lessons.add_errors(table, bag, groups, sheet.errors, -weight)
     first, stop = sample.copies(learnt.sample, index)
     for copy in learnt.sample.records[first:stop]:
         _shift(learnt, bag, groups, signed(copy.label), -copy.weight)
     _forecast(learnt, bag, groups, sheet, flag(True))
     _spare_errors(learnt, groups, sheet.scores)
-    _take_lesson(learnt, groups, sheet, label, weight / table.tally[0].scale, worth)
+    _take_lesson(learnt, bag, groups, sheet, label, weight / table.tally[0].scale, worth)
     for copy in learnt.sample.records[first:stop]:
         _shift(learnt, bag, groups, signed(copy.label), copy.weight)
     lessons.store_errors(record, sheet.errors)
     lessons.load_errors(record, sheet.errors)
-    _add_errors(learnt, bag, groups, sheet.errors, weight)
+    lessons.add_errors(table, bag, groups, sheet.errors, weight)
 
 
 @inlined
@@ -157,7 +164,7 @@ def _judge_label(learnt: Learnt, bag: Bag, groups: Array, sheet: _Sheet, step: A
     lessons.ration_pairs(table, bag, groups, 1.0 if learnt.mix.tally[0].in_order > 0 else surprise)
     if in_order or doubted:
         return False
-    _take_lesson(learnt, groups, sheet, label, step.weight, 1.0)
+    _take_lesson(learnt, bag, groups, sheet, label, step.weight, 1.0)
     return True
 
 
@@ -179,9 +186,9 @@ def predict_and_learn(
         turn, taken = turns[taken], taken + 1
         learnt = open_shelf(turn.shelf)
         table, kept, classes = learnt.table, learnt.sample, len(learnt.table.class_weights)
-        rows = learnt.blend.shape[1]
-        shapes = space[: SHAPES * classes].reshape(SHAPES, classes)
-        scores = space[SHAPES * classes : (SHAPES + rows) * classes].reshape(rows, classes)
+        rows, second = learnt.blend.shape[1], learnt.confidence.calibration.shape[1]
+        shapes = space[: second * classes].reshape(second, classes)
+        scores = space[second * classes : (second + rows) * classes].reshape(rows, classes)
         total = on_stack(MAX_CLASSES, np.float64, classes)
         chances = on_stack(MAX_CLASSES, np.float64, classes)
         calibrated = on_stack(MAX_CLASSES, np.float64, classes)
@@ -232,7 +239,7 @@ def predict_and_learn(
             if is_time_series(learnt.places):
                 lessons.follow(learnt.sums, groups, label, step.weight)
             if teaches:
-                _add_errors(learnt, bag, groups, errors, weight)
+                lessons.add_errors(table, bag, groups, errors, weight)
             if lot < kept.tally[0].threshold:
                 record = sample.keep(kept, bag, groups, label, weight, lot)
                 record.fingerprint = sample.fingerprint(bag, groups)

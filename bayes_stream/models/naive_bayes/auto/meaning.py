@@ -3,6 +3,8 @@
 A vector is compared with the means once it is whitened: centred, and transformed so that the
 covariance becomes the identity. Python renews that transform now and then, at fixed counts of
 labels. Until there are enough of those to need a matrix, it is only a scale.
+
+The scores join the second blend, where the words have become a thick-tailed forecast of their own.
 """
 
 import math
@@ -27,6 +29,14 @@ TALLY = np.dtype(
 )
 MEANS, ERRORS = range(2)  # sums of whitened vectors
 WEIGHT, SQUARE, SURPRISE = range(3)  # of a class; of its summed whitened vector; of its errors
+# For a whitened vector z of D numbers, and the mean m of a class's k vectors, its scores are:
+#   10 z·m / (|z| |m|), their cosine
+#   (z·m - m·m / 2) / (4 √D), the Gaussian log-likelihood
+#   4 / √k, how rough that mean is
+#   5 z·(Σ error z / |z|) / (|z| √(Σ error² + 10)), the class's errors along it
+COSINE, NEARNESS, ROUGHNESS, TILT = range(SCORES := 4)
+FIRST_WEIGHTS = [1.5, 0.0, 0.0, 0.2]
+_LEAST_ERROR = 0.02
 _FOR_A_MATRIX = 128  # labels
 _LONGEST_WAIT = 2000  # labels between renewals
 
@@ -126,15 +136,34 @@ def count(meaning: Meaning, vector: Array, label: int, weight: float) -> None:
 
 
 @called
-def add_errors(whitened: Array, sizes: Array, vector: Array, errors: Array, weight: float) -> None:
-    """To each class, along the whitened vector. A negative weight takes them away."""
+def score(whitened: Array, sizes: Array, vector: Array, unit: float, scores: Array) -> None:
+    """`unit` is one over the weight of a record now."""
+    white, width = vector[1], whitened.shape[2]
+    length = math.sqrt(dot(white, white, width) + 1e-30)
+    for label in range(len(sizes)):
+        weight, square = sizes[label, WEIGHT], sizes[label, SQUARE]
+        if weight > 0:
+            along = dot(whitened[label, MEANS], white, width)
+            tilt = dot(whitened[label, ERRORS], white, width) * unit / length
+            scores[COSINE, label] = 10 * along / length / math.sqrt(square + 1e-30)
+            scores[NEARNESS, label] = (along - square / weight / 2) / weight / (4 * width**0.5)
+            scores[ROUGHNESS, label] = 4 / math.sqrt(max(weight * unit, 1.0))
+            scores[TILT, label] = 5 * tilt / math.sqrt(sizes[label, SURPRISE] * unit + 10)
+
+
+@called
+def add_errors(
+    whitened: Array, sizes: Array, vector: Array, chances: Array, label: int, weight: float
+) -> None:
+    """To each class, along the whitened vector."""
     length = math.sqrt(dot(vector[1], vector[1], whitened.shape[2]) + 1e-30)
-    for label, error in enumerate(errors):
-        if error:
-            total, step = whitened[label, ERRORS], np.float32(weight * error / length)
+    for other, chance in enumerate(chances):
+        error = (other == label) - chance
+        if abs(error) >= _LEAST_ERROR:
+            total, step = whitened[other, ERRORS], np.float32(weight * error / length)
             for index in range(len(total)):
                 total[index] += step * vector[1, index]
-            sizes[label, SURPRISE] = max(sizes[label, SURPRISE] + weight * error**2, 0.0)
+            sizes[other, SURPRISE] += weight * error**2
 
 
 def folded(meaning: Meaning, scatter: Array) -> Array:
@@ -167,7 +196,7 @@ def renewed(meaning: Meaning, scatter: Array, scale: float) -> tuple[Meaning, Ar
         matrix = lapack.dtrtri(cholesky(covariance, lower=True), lower=True)[0]
         means = means @ matrix.T
     meaning.whitened[:, MEANS], meaning.sizes[:, SQUARE] = means, (means**2).sum(axis=1)
-    tally["renew_at"] = labels + (wait := min(labels // 4 + 1, _LONGEST_WAIT))
+    tally["renew_at"] = labels + (wait := min(labels // 8 + 1, _LONGEST_WAIT))
     held = meaning.deviations[: tally["deviations"]]
     transform, room = (
         np.vstack([centre, matrix]).astype(np.float32, "C"),

@@ -10,12 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, called, fused, inlined, kernel
+from bayes_stream.compiled import Array, fused, inlined, kernel
 from bayes_stream.features.bag import Bag
-from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT, VECTOR
+from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, rough_log, sum_of
-from bayes_stream.models.naive_bayes.auto import meaning
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT, pooled
 from bayes_stream.models.naive_bayes.table.layout import (
     MAX_CLASSES,
@@ -63,15 +62,6 @@ DENSITY = _score("density", {NUMBER: 0.2}, separate=True)
 LATEST_DENSITY = _score("latest_density", {NUMBER: 0.0}, separate=True, recent=True)
 # z Σ (error z) / √(Σ (error z)² + 1), for the standardised number z and the class's errors
 SLOPE = _score("slope", {NUMBER: 0.1})
-# For a whitened vector z of D numbers, and the mean m of the class's k vectors:
-# 10 z·m / (|z| |m|)
-COSINE = _score("cosine", {VECTOR: 1.2})
-# (z·m - m·m / 2) / √D: the Gaussian log-likelihood
-NEARNESS = _score("nearness", {VECTOR: 0.1})
-# 1 / √k: how rough that mean is
-ROUGHNESS = _score("roughness", {VECTOR: 0.0})
-# 10 z·(Σ error z / |z|) / (|z| √(Σ error² + 10)), for the class's errors
-TILT = _score("tilt", {VECTOR: 0.2})
 
 ALPHA, PRIOR_COUNT, PRIOR_SURPRISE = 0.02, 0.2, 0.1
 TAIL = 8.0  # the t distribution's degrees of freedom
@@ -190,24 +180,6 @@ def _score_number(
     return 1.0
 
 
-@called
-def _score_vector(
-    whitened: Array, sizes: Array, vector: Array, unit: float, places: Array, scores: Array
-) -> None:
-    white, width = vector[1], whitened.shape[2]
-    length = math.sqrt(meaning.dot(white, white, width) + 1e-30)
-    for label in range(len(sizes)):
-        weight, square = sizes[label, meaning.WEIGHT], sizes[label, meaning.SQUARE]
-        if weight > 0:
-            along = meaning.dot(whitened[label, meaning.MEANS], white, width)
-            tilt = meaning.dot(whitened[label, meaning.ERRORS], white, width) * unit / length
-            surprise = sizes[label, meaning.SURPRISE] * unit
-            scores[places[COSINE], label] = 10 * along / length / math.sqrt(square + 1e-30)
-            scores[places[NEARNESS], label] = (along - square / weight / 2) / weight / width**0.5
-            scores[places[ROUGHNESS], label] = 1 / math.sqrt(max(weight * unit, 1.0))
-            scores[places[TILT], label] = 10 * tilt / math.sqrt(surprise + 10)
-
-
 @inlined
 def is_time_series(places: Array) -> bool:
     return places[NO_FIELD, RECENT_PRIOR] > 0
@@ -228,14 +200,7 @@ def _score_labels(table: Table, sums: Sums, known: float, places: Array, scores:
 
 @kernel
 def fill_scores(
-    table: Table,
-    moments: Array,
-    sums: Sums,
-    vectors: meaning.Meaning,
-    places: Array,
-    bag: Bag,
-    groups: Array,
-    scores: Array,
+    table: Table, moments: Array, sums: Sums, places: Array, bag: Bag, groups: Array, scores: Array
 ) -> float:
     """Every score of each class, for a weighed and looked-up record.
 
@@ -251,11 +216,6 @@ def fill_scores(
             continue
         if group.kind == NUMBER:
             known += _score_number(moments, sums, unit, group, places[group.field], scores)
-        elif group.kind == VECTOR:
-            _score_vector(
-                vectors.whitened, vectors.sizes, bag.vector, unit, places[group.field], scores
-            )
-            known += 1.0
         else:
             known += _score_counted(table, bag, group, places[group.field], scores)
     known = min(known / ENOUGH_KNOWN, 1.0)
