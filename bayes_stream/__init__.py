@@ -7,6 +7,8 @@ from importlib import import_module
 from typing import Any
 
 _MODULES = {
+    "ABTest": "models.sequential.experiments",
+    "ChangePoint": "models.sequential.changes.model",
     "AutoNB": "models.naive_bayes.auto.model",
     "BernoulliNB": "models.naive_bayes.exact.variants",
     "CategoricalNB": "models.naive_bayes.exact.variants",

@@ -4,12 +4,12 @@ import logging
 import tempfile
 from pathlib import Path
 
-from benchmarks import desk, endurance, flink, meaning, orders, quality, speed, tenants
+from benchmarks import desk, endurance, flink, meaning, orders, quality, sequential, speed, tenants
 from benchmarks.data import Data
 
 BENCHMARKS = {
     name: function
-    for module in (quality, meaning, orders, speed, endurance, tenants, desk, flink)
+    for module in (quality, meaning, orders, sequential, speed, endurance, tenants, desk, flink)
     for name, function in vars(module).items()
     if inspect.isgeneratorfunction(function)
     and function.__module__ == module.__name__

@@ -127,3 +127,11 @@ class ToRuns(beam.DoFn):
     def process(self, table: Any, now: Any = beam.DoFn.TimestampParam) -> Iterator[Run]:
         for run, time in _runs(table, now):
             yield HomogeneousWindowedBatch(GlobalWindows.windowed_value(run, time))
+
+
+def decisions_in(reports: Reports) -> Iterator[Row]:
+    for key, details in zip(reports.keys, reports.details):
+        for event in details["drift"] if details else ():
+            if details and event["signal"] == "decision":
+                decided = {"decided": details["decided"], "after_labels": details["decided_after"]}
+                yield Row({"key": key} | decided | {"time": event["time"]})

@@ -18,7 +18,7 @@ from bayes_stream.beam.learning import (
     Learn,
 )
 from bayes_stream.beam.packing import Pack, gather, once_each
-from bayes_stream.beam.rows import ToRows, ToRuns, row_type
+from bayes_stream.beam.rows import ToRows, ToRuns, decisions_in, row_type
 from bayes_stream.beam.sinks import runs_locally, runs_on_flink, takes_batches, write_checkpoint
 from bayes_stream.formats import schemas
 from bayes_stream.formats.checkpoints.saved import Saved
@@ -45,6 +45,7 @@ class Result(NamedTuple):
     reports: Any
     rejected: Any
     checkpoints: Any
+    decisions: Any = None  # of an A/B test: a row for each key, once it has decided
 
 
 class PredictAndLearn(beam.PTransform):
@@ -159,11 +160,16 @@ class PredictAndLearn(beam.PTransform):
         rows = ToRuns if takes_batches(pipeline) else ToRows
         kinds = self._prediction_type(named.get("records", first)), row_type(schemas.REPORT)
         predictions, reports = (beam.ParDo(rows()).with_output_types(kind) for kind in kinds)
+        decisions = None
+        if self._recipe.model.decides and not commits:
+            finding = beam.FlatMap(decisions_in).with_output_types(row_type(schemas.DECISION))
+            decisions = learnt.reports | "Decisions" >> finding
         return Result(
             learnt.main | "Rows" >> predictions,
             learnt.reports | "ReportRows" >> reports,
             learnt.rejected,
             learnt.checkpoints,
+            decisions,
         )
 
     def _blocks(self, named: Mapping[str, Any], shards: int, bounded: bool) -> Any:

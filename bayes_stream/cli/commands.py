@@ -138,8 +138,11 @@ def show(folder: Folder, key: For = None, json: Json = False) -> None:
         terminal.json_lines(results.status(folder, busiest.first()))
         return
     reports = list(results.status(folder, busiest.first(terminal.MOST_KEYS)))
-    terminal.overview(reports, len(busiest), busiest.baselines)
-    for report in reports:
+    leading = [r for r in reports if r.get("arms") or "changes" in r or r.get("coefficients")]
+    for report in leading:
+        terminal.details(report)
+    terminal.overview(reports, len(busiest), busiest.baselines, busiest.rejected)
+    for report in () if leading else reports:
         terminal.details(report)
 
 

@@ -69,7 +69,8 @@ def stop_on_signals() -> threading.Event:
 
 
 def serve_metrics(folder: str, port: int, host: str, stop: threading.Event, *caps: int) -> None:
+    from bayes_stream.job.vitals import vitals
     from bayes_stream.monitoring.exporter import ReportCollector, serve
 
-    port = serve(ReportCollector(folder, *caps), port, host, stop)
+    port = serve(ReportCollector(folder, *caps, vitals=vitals)  # type: ignore[misc, arg-type], port, host, stop)
     terminal.say(f"Serving metrics at http://{host}:{port}/metrics", terminal.err)

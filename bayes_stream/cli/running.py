@@ -52,7 +52,7 @@ def run(
         str | None,
         option(
             "auto (default), multinomial, bernoulli, complement, categorical, gaussian, mixed,"
-            " regression, polynomial, hypotheses, or your own as module:Class.",
+            " regression, polynomial, hypotheses, ab, changepoint, or your own as module:Class.",
             metavar="NAME",
         ),
     ] = None,
@@ -64,6 +64,13 @@ def run(
     time_series: Annotated[
         bool | None,
         option("Let auto predict from the last few labels too.", "--time-series/--no-time-series"),
+    ] = None,
+    arm: Annotated[
+        str | None, option("The field with an A/B test's arm, if not `variant`.", metavar="FIELD")
+    ] = None,
+    within: Annotated[
+        float | None,
+        option("A record with no label after so long is learnt as 0.", metavar="SECONDS"),
     ] = None,
     embed: Annotated[
         str | None,
@@ -137,11 +144,16 @@ def run(
     stop = stop_on_signals()
     flags = {
         "model": {"kind": model, "alpha": alpha, "degree": degree, "half_life": half_life}
-        | {"time_series": time_series, "embed": embed},
+        | {"time_series": time_series, "embed": embed, "arm": arm},
         "fields": {"text": text, "label": label, "key": key, "id": id, "time": event_time}
         | {"keep": keep, "edits": edits}
         | {"features": feature, "types": dict(pair.rpartition("=")[::2] for pair in types or ())},
-        "stream": {"wait": wait, "min_confidence": min_confidence, "audit": audit},
+        "stream": {
+            "wait": wait,
+            "within": within,
+            "min_confidence": min_confidence,
+            "audit": audit,
+        },
         "input": {
             "encoding": encoding,
             "format": input_format,
@@ -242,7 +254,8 @@ def _run_here(
         what = "every record" if done.totals["rejected"] >= done.read else "every labelled record"
         raise ValueError(f"{what} was rejected; for example {cause.place}: {cause.reason}")
     if done.read and done.has_hypotheses and done.keys <= terminal.MOST_KEYS:
+        from bayes_stream.job import results
         from bayes_stream.monitoring.reports import Busiest
 
-        for report in Busiest(out).first():
+        for report in results.status(out, Busiest(out).first()):
             terminal.details(report)

@@ -52,7 +52,9 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[Any]], numbers: range
     out.print(made)
 
 
-def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequence[float]) -> None:
+def overview(
+    reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequence[float], rejected: int
+) -> None:
     """A line for each of the busiest of so many keys."""
     columns = {"records": ("records", ",")}
     if all(report["mean_absolute_error"] is None for report in reports):
@@ -74,6 +76,8 @@ def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequenc
         for r in reports
     )
     table(["key", *columns, "drift"], rows, range(1, len(columns) + 2))
+    if rejected:
+        say(f"{rejected:,} rejected in all; `bayes-stream cat` on the job's rejected/ says why")
     for line in sorted_warning(*baselines):
         say(line)
     if keys > len(reports):
@@ -83,6 +87,10 @@ def overview(reports: Sequence[Mapping[str, Any]], keys: int, baselines: Sequenc
 def details(report: Mapping[str, Any]) -> None:
     """A key's keywords, coefficients or posterior."""
     title = f"{report['key']}: " if report["key"] else ""
+    if report.get("arms"):
+        _arms(title, report)
+    if "changes" in report:
+        _changes(title, report)
     if report["learned"] and (posterior := report["posterior"]):
         after = report["decided_after"]
         status = f"passed the threshold after {many(after, 'label')}" if after else "leads"
@@ -94,8 +102,12 @@ def details(report: Mapping[str, Any]) -> None:
         )
     if coefficients := report.get("coefficients"):
         out.print()
-        terms = ((term, f"{value:.6g}") for term, value in coefficients.items())
-        table([f"{title}term", "coefficient"], terms, range(1, 2))
+        stddevs = report["coefficient_stddevs"]
+        terms = (
+            (n, f"{value:.6g}", figure(stddevs.get(n), ".2g")) for n, value in coefficients.items()
+        )
+        table([f"{title}term", "coefficient", "stddev"], terms, range(1, 3))
+        out.print()
     elif keywords := report.get("keywords"):
         out.print()
         classes = sorted(report["classes"], key=lambda row: -row["labels"])[:_MOST_CLASSES]
@@ -110,6 +122,34 @@ def details(report: Mapping[str, Any]) -> None:
             if row["name"] in keywords
         )
         table([f"{title}class", "scored", "recall", "keywords"], rows, range(1, 3))
+
+
+def _arms(title: str, report: Mapping[str, Any]) -> None:
+    decided, after = report["decided"], many(report["decided_after"] or report["learned"], "label")
+    verdict = "The arms are equivalent" if decided == "equivalent" else f"{decided} wins"
+    say(f"{title}{verdict if decided else 'No decision yet'}, after {after}")
+    if report["alarms"].get("uneven_assignment"):
+        say("The arms have not had their shares of the trials, so distrust the result.")
+    forms = {"trials": ",.0f", "rate": ".4g", "low": ".4g", "high": ".4g"}
+    forms |= {"chance_best": ".1%", "lift": "+.1%", "expected_loss": ".2g"}
+    rows = (
+        [arm["name"], *(figure(arm[n], form) for n, form in forms.items())]
+        for arm in report["arms"]
+    )
+    table(["arm", "trials", "rate", "95% from", "to", "best", "lift", "loss"], rows, range(1, 8))
+    out.print()
+
+
+def _changes(title: str, report: Mapping[str, Any]) -> None:
+    say(f"{title}{many(len(report['changes']), 'change')} in {many(report['learned'], 'label')}")
+    forms = {"onset": ",", "probability": ".1%", "before": ".4g", "after": ".4g"}
+    if changes := report["changes"][-_MOST_CLASSES:]:
+        table(
+            list(forms),
+            ([figure(c[n], form) for n, form in forms.items()] for c in changes),
+            range(4),
+        )
+    out.print()
 
 
 def sorted_warning(scored: float, majority_right: float, repeat_right: float) -> Iterator[str]:

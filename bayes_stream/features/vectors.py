@@ -27,8 +27,8 @@ def checked_vector(value: Any) -> Array:
         raise ValueError(f"a vector must be a list of numbers, got {value!r:.80}") from None
     if vector.ndim != 1 or not 1 <= len(vector) <= MAX_WIDTH:
         raise ValueError(f"a vector must have 1 to {MAX_WIDTH:,} numbers, got shape {vector.shape}")
-    if not np.abs(vector).max() <= _LONGEST:
-        raise ValueError(f"a vector must hold no NaN, and nothing beyond ±{_LONGEST:g}")
+    if not np.vdot(vector, vector) <= _LONGEST**2:
+        raise ValueError(f"a vector must hold no NaN, and have a length of {_LONGEST:g} at most")
     return vector
 
 

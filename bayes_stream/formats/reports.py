@@ -32,6 +32,9 @@ def _no_details() -> dict[str, Any]:
         "classes": [],
         "drift": [],
         "posterior": {},
+        "arms": [],
+        "missing": {},
+        "field_alarms": {},
     }
     return lists | dict.fromkeys(("leading", "decided", "decided_after"))
 

@@ -76,7 +76,15 @@ REJECT_CODES = (
     "cannot_unlearn",
     "too_many_classes",
 )
-SIGNALS = ("errors", "predicted_classes", "unseen_words", "confidence")
+SIGNALS = (
+    "errors",
+    "predicted_classes",
+    "unseen_words",
+    "confidence",
+    "field",
+    "change_point",
+    "uneven_assignment",
+)
 COUNTERS = (
     "events",
     "records",
@@ -96,7 +104,16 @@ COUNTERS = (
     "improvements",
     "reviews",
 )
-LEVELS = ("pending_records", "pending_labels", "held_events", "evicted_words", "state_bytes")
+LEVELS = (
+    "pending_records",
+    "pending_labels",
+    "held_events",
+    "label_lag",
+    "label_delay_ms",
+    "since_label",
+    "evicted_words",
+    "state_bytes",
+)
 SCORES = (
     "accuracy",
     "majority_accuracy",
@@ -125,7 +142,18 @@ _CLASS = _record(
 _DRIFT = _record(
     "Drift",
     {"signal": "string", "alarm": "boolean", "sequence": "long", "time": _WHEN}
-    | {"before": "double", "after": "double", "classes": _CHANCES, "words": _CHANCES},
+    | {"before": "double", "after": "double", "classes": _CHANCES, "words": _CHANCES}
+    | {"onset": _WHOLE, "probability": _NUMBER, "field": _TEXT},
+)
+_ARM = _record(
+    "Arm",
+    {"name": "string"}
+    | dict.fromkeys(
+        ("trials", "rate", "low", "high", "chance_best", "lift", "expected_loss"), "double"
+    ),
+)
+DECISION = _record(
+    "Decision", {"key": "string", "decided": "string", "after_labels": "long", "time": _WHEN}
 )
 REPORT = _record(
     "Report",
@@ -134,7 +162,8 @@ REPORT = _record(
     | dict.fromkeys(COUNTERS + LEVELS, "long")
     | _with_recent(SCORES, _NUMBER)
     | {"rejects": _COUNTS, "alarms": _COUNTS, "classes": _array(_CLASS), "drift": _array(_DRIFT)}
-    | {"posterior": _CHANCES, "leading": _TEXT, "decided": _TEXT, "decided_after": _WHOLE},
+    | {"posterior": _CHANCES, "leading": _TEXT, "decided": _TEXT, "decided_after": _WHOLE}
+    | {"arms": _array(_ARM), "missing": _CHANCES, "field_alarms": _COUNTS},
 )
 
 ENTRY = _record(

@@ -72,3 +72,6 @@ def _add_from_models(folder: str, wanted: list[dict[str, Any]]) -> None:
             report["keywords"] = {spelling(name): ws for name, ws in model.top_words().items()}
         else:
             report["coefficients"] = model.coefficients_by_term
+            report["coefficient_stddevs"] = model.coefficient_stddevs
+        if (changes := getattr(model, "changes", None)) is not None:
+            report["changes"] = [change._asdict() for change in changes]

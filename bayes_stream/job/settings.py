@@ -34,12 +34,18 @@ MODELS = {
     "regression": "BayesianRegression",
     "polynomial": "PolynomialPosterior",
     "hypotheses": "HypothesisPosterior",
+    "ab": "ABTest",
+    "changepoint": "ChangePoint",
 }
 HYPOTHESES: dict[str, Any] = {
     "bernoulli": hypotheses.Bernoulli,
     "categorical": hypotheses.Categorical,
     "gaussian": hypotheses.Gaussian,
     "poisson": hypotheses.Poisson,
+    "beta_bernoulli": hypotheses.BetaBernoulli,
+    "dirichlet_categorical": hypotheses.DirichletCategorical,
+    "gamma_poisson": hypotheses.GammaPoisson,
+    "normal_gamma": hypotheses.NormalGamma,
     "distribution": hypotheses.Distribution,
     "polynomial": hypotheses.Polynomial,
     "curve": hypotheses.Curve,

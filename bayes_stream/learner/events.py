@@ -168,6 +168,7 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     max_remembered_age: float | None = None  # of a learnt record that is kept whole
     min_confidence: float | None = None  # below which a prediction `needs_review`
     audit: float = 0.0  # the share of the others that is sent to review too
+    within: float | None = None  # a record that has had no label for so long is learnt as 0
 
     adjustable: ClassVar = "max_remembered_age", "min_confidence", "audit"  # under stored state
 
@@ -182,7 +183,13 @@ class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     @property
     def needs_times(self) -> bool:
-        return (self.wait, self.max_age, self.expire_after, self.max_remembered_age) != (None,) * 4
+        return (
+            self.wait,
+            self.max_age,
+            self.expire_after,
+            self.max_remembered_age,
+            self.within,
+        ) != (None,) * 5
 
     @property
     def most_kept(self) -> int:

@@ -43,6 +43,7 @@ _OVERHEAD = 8000  # bytes of a learner's Python objects
 _NO_COUNTS = dict.fromkeys(schemas.COUNTERS, 0)
 # What `Learner.standing` lists
 STANDING: tuple[str, ...] = (*schemas.COUNTERS, "pending_records", "pending_labels", "held_events")
+STANDING += ("label_lag", "label_delay_ms", "since_label")
 STANDING += ("state_bytes", "event_time", "rejected", "alarms")
 
 
@@ -136,12 +137,15 @@ class Learner:
 
     def standing(self) -> tuple[int, ...]:
         """Its figures, as `STANDING` names them. The size leaves out the model."""
-        joiner, orderer = self.joiner, self._orderer
+        joiner, orderer, delays = self.joiner, self._orderer, self.joiner.delays
         return (
             *self.counters.values(),
             joiner.records.count,
             joiner.labels.count,
             len(orderer),
+            int(delays.lag),
+            int(delays.delay / 1000),
+            delays.records - delays.at_last_label,
             _OVERHEAD + joiner.size + orderer.nbytes,
             NO_TIME if joiner.clock is None else joiner.clock,
             sum(self.rejects.counts.values(), self.refused),

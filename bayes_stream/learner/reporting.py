@@ -9,7 +9,7 @@ import numpy as np
 from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
 from bayes_stream.learner.learner import STANDING, Learner
 
-ModelFigures = tuple[int, int, dict[str, Any] | None]  # its evicted words, its size, and details
+ModelFigures = tuple[int, int, dict[str, Any]]  # its evicted words, its size, and details
 _REPORTED = np.array([WHOLES.index(name) for name in STANDING if name in WHOLES])
 _COUNTED_LAST = "records", "labels", "learned", "reviews"
 _AFTER_SCORING = np.array([*map(WHOLES.index, (*_COUNTED_LAST, "improvements"))])
@@ -20,13 +20,7 @@ _EVICTED, _SIZE = WHOLES.index("evicted_words"), WHOLES.index("state_bytes")
 
 
 def model_figures(model: Any) -> ModelFigures:
-    details = None
-    if names := model.hypothesis_names:
-        posterior = dict(zip(names, model.posterior.values()))
-        details = {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
-        if decision := getattr(model, "decision", None):
-            details |= {"decided": str(decision[0]), "decided_after": decision[1]}
-    return model.evicted_words, model.nbytes, details
+    return model.evicted_words, model.nbytes, model.figures()
 
 
 def reports_on(
@@ -43,12 +37,23 @@ def reports_on(
     for index, (learner, rejected, (_, _, details)) in enumerate(zip(learners, rejects, models)):
         own, alarms = learner.counters, learner.alarms
         counts.append((*_counted_last(own), alarms.improvements))
-        if details or rejected or learner.refused or alarms.counts or alarms.improvements:
-            reports.details[index] = (details or {}) | {
-                "rejects": learner.rejects_with(rejected),
-                "alarms": alarms.counts.copy(),
-                "drift": alarms.news(),
-            }
+        if (
+            details
+            or rejected
+            or learner.refused
+            or alarms.counts
+            or alarms.improvements
+            or alarms.fields
+        ):
+            reports.details[index] = (
+                details
+                | alarms.of_fields()
+                | {
+                    "rejects": learner.rejects_with(rejected),
+                    "alarms": alarms.counts.copy(),
+                    "drift": alarms.news(),
+                }
+            )
     evicted, sizes, _ = zip(*models)
     reports.wholes[_REPORTED] = np.asarray(standings).T[: len(_REPORTED)]
     reports.wholes[_AFTER_SCORING] = np.array(counts).T

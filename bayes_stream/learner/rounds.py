@@ -149,7 +149,11 @@ class _Round:
     def _watch_and_count(self, judged: Judged, sums: Any) -> list[tuple[int, int]]:
         """Returns how many records each key had predicted before, and labels it had learnt."""
         steps, classifies, before = self._steps, self._model.classifies, []
-        records = list(compress(self._xs, steps.predicted.tolist())) if classifies else []
+        records = list(compress(self._xs, steps.predicted.tolist()))
+        predicted_rows, watches_itself = (
+            steps.predicted.nonzero()[0],
+            self._model.findings is not None,
+        )
         misses, answers = judged.misses.astype(MISS).tobytes(), judged.answers.tobytes()
         places = judged.judged.searchsorted(steps.ends), judged.answered.searchsorted(steps.ends)
         ends = zip(
@@ -159,16 +163,23 @@ class _Round:
         last = (0,) * 6
         for learner, now in zip(self._learners, ends):
             alarms, counters = learner.alarms, learner.counters
-            errors = alarms.errors.watch(misses[miss * last[1] : miss * now[1]])
-            shifts = alarms.shifts.watch(answers[answer * last[2] : answer * now[2]])
-            if (found := self._sure_changes.get(learner.key, [])) or errors or shifts:
-                found += [(judged.judged[last[1] + change.at], change) for change in errors]
-                found += [(judged.answered[last[2] + change.at], change) for change in shifts]
-                changes = self._placed(found, sums[0] - last[3])
-                alarms.note(changes, records[last[3] : now[3]], counters["records"])
+            own, found = records[last[3] : now[3]], self._sure_changes.get(learner.key, [])
+            if watches_itself:
+                found += _findings(learner.model, last[0], now[0])
             else:
-                alarms.words.add(records[last[3] : now[3]])
-            if not classifies:
+                for change in alarms.errors.watch(misses[miss * last[1] : miss * now[1]]):
+                    found.append((judged.judged[last[1] + change.at], change))
+                for change in alarms.shifts.watch(answers[answer * last[2] : answer * now[2]]):
+                    found.append((judged.answered[last[2] + change.at], change))
+                for change in alarms.watch_fields(own) if learner.intake.known.columns else ():
+                    found.append((predicted_rows[last[3] + change.at], change))
+            if found:
+                alarms.note(
+                    self._placed(found, sums[0] - last[3]), own * classifies, counters["records"]
+                )
+            elif classifies:
+                alarms.words.add(own)
+            if not (classifies or watches_itself):
                 alarms.note_points(self._listed[last[0] : now[0]])
             before.append((counters["records"] - last[3], counters["learned"] - last[5]))
             counters["records"] += now[3] - last[3]
@@ -215,3 +226,9 @@ class _Round:
         columns["sequence"], columns["learned"] = predicted + sums[0, rows], learned + sums[2, rows]
         keys = list(map([learner.key for learner in learners].__getitem__, whose.tolist()))
         out.predictions.append(predictions_of(keys, records, columns, out.kept))
+
+
+def _findings(model: Any, start: int, stop: int) -> Iterator[tuple[int, Change]]:
+    """By their rows in the round, where its steps are these."""
+    for step, signal, alarm, before, after, ago, chance in model.findings if stop > start else ():
+        yield start + step, Change(step, signal, alarm, before, after, {}, ago, chance)

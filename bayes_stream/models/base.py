@@ -26,6 +26,18 @@ class Forecasts(NamedTuple):
     decided: Array | None = None  # a row of booleans by tag
 
 
+class Finding(NamedTuple):
+    """Something that a model has noticed, and that its key's next report is to say."""
+
+    step: int
+    signal: str
+    alarm: bool
+    before: float = 0.0
+    after: float = 0.0
+    labels_ago: int | None = None  # since it began
+    probability: float | None = None
+
+
 class Turns(NamedTuple):
     """The steps of several models with the same settings, one model's after another's."""
 
@@ -91,6 +103,10 @@ class Model(Described, abc.ABC):
     knows_novelty = False  # whether its forecasts have that
     takes_any_text = False  # whether a record that is a string needs no `check`
     takes_vectors = False
+    is_exchangeable = False  # whether the evidence for it is the same in any order of labels
+    reads_booleans = False  # as the labels 1 and 0
+    decides = False  # whether its findings hold a decision
+    findings: Sequence[Finding] | None = None  # those of its last steps, if it watches for any
     has_tags = False  # whether a label is a set of classes, and its forecasts have `decided`
     embed: str | None = None  # the encoder that gives its records their vectors
     reads_bytes = False  # as a text, in a field that might have been a category
@@ -194,6 +210,17 @@ class Model(Described, abc.ABC):
 
     def top_words(self, count: int = 10) -> dict[Any, list[str]]:
         """For each class, the words or categories that most set it apart."""
+        return {}
+
+    def figures(self) -> dict[str, Any]:
+        """Its own fields of a report."""
+        if not (names := self.hypothesis_names):
+            return {}
+        posterior = dict(zip(names, self.posterior.values()))  # type: ignore[attr-defined]
+        return {"posterior": posterior, "leading": max(posterior, key=posterior.__getitem__)}
+
+    @property
+    def coefficient_stddevs(self) -> dict[str, float]:
         return {}
 
     @property

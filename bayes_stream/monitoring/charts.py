@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib
 import numpy as np
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from bayes_stream.compiled import Array
@@ -53,6 +54,8 @@ def _over_time(axes: Any, history: Sequence[Report], lines: dict[str, Any]) -> N
         for values, style in lines.values()
     ]
     names = list(map(_short, lines))
+    if timed:
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
     alarms = [at for at, report in zip(along, history) if any(d["alarm"] for d in report["drift"])]
     if alarms:
         ticks = axes.vlines(
@@ -105,10 +108,18 @@ def class_activity(axes: Any, history: Sequence[Report], names: Sequence[str]) -
     axes.set_xlabel("events")
     if all(report["event_time"] for report in history):
         marked = history[:: max(len(history) // 6, 1)]
+        seconds = (history[-1]["event_time"] - history[0]["event_time"]).total_seconds()
+        form = "%Y-%m-%d" if seconds > 10 * 86_400 else "%Y-%m-%d\n%H:%M:%S"
         axes.set_xticks(
-            [r["events"] for r in marked], [f"{r['event_time']:%Y-%m-%d}" for r in marked]
+            [r["events"] for r in marked], [f"{r['event_time']:{form}}" for r in marked]
         )
         axes.set_xlabel("event time")
+
+
+def side_of_confusion(names: Sequence[str]) -> float:
+    """In inches: room for the cells, and for the longest name beside them."""
+    count, longest = min(len(names), _MOST_IN_MATRIX), max(map(len, map(_short, names)))
+    return min(max(0.45 * count if count <= 12 else 0.12 * count, 2.4) + 0.07 * longest + 0.6, 10.5)
 
 
 def confusion(axes: Any, matrix: Array, names: Sequence[str]) -> None:
@@ -146,3 +157,19 @@ def curve(axes: Any, learner: Learner, field: str) -> None:
     axes.scatter(xs, ys, 6, _GREY, label="recent points")
     axes.set(xlabel=_short(field), ylabel="label")
     axes.legend(loc="lower left", bbox_to_anchor=(0, 1), ncols=3)
+
+
+def arms(axes: Any, rows: Sequence[Any]) -> None:
+    rates, lows, highs = (np.array([row[name] for row in rows]) for name in ("rate", "low", "high"))
+    axes.hlines(range(len(rows)), lows, highs, _BLUE, lw=2)
+    axes.scatter(rates, range(len(rows)), 40, _BLUE)
+    axes.set_yticks(range(len(rows)), [_short(row["name"]) for row in rows])
+    axes.set(ylim=(len(rows) - 0.5, -0.5), xlabel="rate, with its 95% interval")
+
+
+def series(axes: Any, model: Any) -> None:
+    recent = model.recent
+    axes.plot(list(recent), list(recent.values()), color=_BLUE, lw=0.9)
+    for change in (change for change in model.changes if change.onset in recent):
+        axes.axvline(change.onset - 0.5, color=_RED, lw=1)
+    axes.set(xlabel="label, with changes in red and spikes left out", ylabel="value")

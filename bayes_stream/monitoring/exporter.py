@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -97,7 +97,15 @@ def _capped(values: dict[str, Any], most: int, summed: bool) -> dict[str, float]
 class ReportCollector:
     """The first `max_keys` keys to report get series of their own; the others share one."""
 
-    def __init__(self, folder: str, max_keys: int = SERIES_KEYS, max_classes: int = SERIES_CLASSES):
+    def __init__(
+        self,
+        folder: str,
+        max_keys: int = SERIES_KEYS,
+        max_classes: int = SERIES_CLASSES,
+        vitals: Callable[[str], Mapping[str, float]] = lambda _: {},
+    ):
+        """`vitals` gives the figures of the job in a folder that its reports do not have."""
+        self._vitals, self._carried = vitals, np.zeros(len(_COLUMNS))
         self._folder, self._max_keys, self._max_classes = folder, max_keys, max_classes
         self.period = _REFRESH_REMOTE if storage.is_remote(folder) else _REFRESH
         self._lock = threading.Lock()
@@ -116,11 +124,20 @@ class ReportCollector:
                 for news in self._feed.news():
                     self._take(news)
             except RewrittenError:
+                before, used = np.array(self._others(), float), self._rest.used
                 self._reset()
                 for news in self._feed.news():
                     self._take(news)
+                self._rest.used |= used
+                fall = np.nan_to_num(before) - np.nan_to_num(np.array(self._others(), float))
+                self._carried += fall.clip(0) * _IS_COUNTER
             if self._stale:
                 self._families, self._stale = self._build(), False
+
+    def _others(self) -> list[Any]:
+        """With the counts of any keys that were among them, and have been dropped."""
+        pairs = zip(self._rest.numbers(), self._carried.tolist())
+        return [(value or 0) + carried if carried else value for value, carried in pairs]
 
     def _take(self, news: News) -> None:
         (skimmed, rows, keys), named, of_the_rest = news, self._named, []
@@ -145,28 +162,47 @@ class ReportCollector:
         families = {metric: _family(metric) for metric in metrics.ALL}
         named = {report["key"]: report for report in self._named.values()}
         rows = {key: _numbers(report) for key, report in named.items()}
-        for key, row in (rows | {OTHER: self._rest.numbers()} if self._rest.used else rows).items():
+        for key, row in (rows | {OTHER: self._others()} if self._rest.used else rows).items():
             for (metric, name), value in zip(_COLUMNS, row):
                 if value is not None:
-                    families[metric].add_metric([key, name] if name else [key], value)
+                    families[metric].add_metric([key, name] if name else [key], value * metric.unit)
         for key, report in named.items():
-            by_name = {
-                m: {c["name"]: c[m.field] for c in report["classes"]} for m in metrics.BY_CLASS
-            }
-            for metric, values in (by_name | {metrics.POSTERIOR: report["posterior"]}).items():
+            for metric, values in _by_name(report).items():
                 for name, value in _capped(values, self._max_classes, not metric.weight).items():
                     families[metric].add_metric([key, name], value)
+            if report["event_time"]:
+                lateness = report["written_at"] - report["event_time"]
+                families[metrics.TO_COMMIT].add_metric([key], lateness.total_seconds())
         used = sum(report["events"] > 0 for report in self._named.values())  # not rejects alone
         families[metrics.KEYS].add_metric([], used + np.count_nonzero(self._rest.has))
         return [family for family in families.values() if family.samples]
 
     def collect(self) -> Iterator[Any]:
-        return iter(self._families)
+        yield from self._families
+        vitals = self._vitals(self._folder)
+        for metric in (metric for metric in metrics.OF_THE_JOB if metric.field in vitals):
+            (family := _family(metric)).add_metric([], vitals[metric.field])
+            yield family
+
+
+def _by_name(report: Report) -> dict[Metric, dict[str, Any]]:
+    """Format 1 lacks some of these."""
+    listed = ("classes", metrics.BY_CLASS), ("arms", metrics.BY_ARM)
+    found = {
+        m: {row["name"]: row[m.field] for row in report.get(rows, ())}
+        for rows, own in listed
+        for m in own
+    }
+    found |= {metric: report.get(metric.field, {}) for metric in metrics.BY_NAME}
+    found[metrics.FIELD_ALARMS] = {
+        name: n for name, n in report.get("field_alarms", {}).items() if n
+    }
+    return found | {metrics.DECIDED: {report["decided"]: 1} if report["decided"] else {}}
 
 
 def _family(metric: Metric) -> Any:
     kind = CounterMetricFamily if metric.name.endswith("_total") else GaugeMetricFamily
-    labels = [] if metric is metrics.KEYS else ["key", *filter(None, [metric.label])]
+    labels = [] if metric in metrics.OF_THE_JOB else ["key", *filter(None, [metric.label])]
     return kind(metrics.PREFIX + metric.name, metric.help, labels=labels)
 
 

@@ -11,6 +11,7 @@ class Metric(NamedTuple):
     help: str
     label: str | None = None  # besides `key`
     weight: str | None = None  # if not to be summed past a cap, the field to average it by
+    unit: float = 1.0  # of the field
 
 
 def _score(name: str, field: str, help: str, weight: str = "scored") -> list[Metric]:
@@ -36,6 +37,20 @@ PLAIN = [
     Metric("evicted_words_total", "evicted_words", "Words removed by the memory cap."),
     Metric("pending_records", "pending_records", "Records that wait for a label."),
     Metric("pending_labels", "pending_labels", "Labels that wait for their record."),
+    Metric(
+        "label_lag_records",
+        "label_lag",
+        "Records between one and its label, recently.",
+        weight="labels",
+    ),
+    Metric(
+        "label_delay_seconds",
+        "label_delay_ms",
+        "Event time until a label, recently.",
+        weight="labels",
+        unit=1e-3,
+    ),
+    Metric("records_since_label", "since_label", "Records since the last label.", weight="records"),
     Metric("state_bytes", "state_bytes", "Memory taken by the model and what it remembers."),
     *_score("accuracy_ratio", "accuracy", "Share of predictions that were right"),
     *_score("majority_accuracy_ratio", "majority_accuracy", "Accuracy of the commonest class"),
@@ -66,5 +81,24 @@ BY_CLASS = [
     Metric("recent_predicted_ratio", "recent_predicted_share", "Share of predictions.", "class"),
 ]
 POSTERIOR = Metric("posterior_ratio", "posterior", "Probability of the hypothesis.", "hypothesis")
-KEYS = Metric("keys", "key", "Keys that have a model; this one has no `key` label.")
-ALL = [*PLAIN, *TIMES, *COUNTED, *BY_CLASS, POSTERIOR, KEYS]
+BY_ARM = [
+    Metric("arm_trials", "trials", "Trials that the arm has had.", "arm"),
+    Metric("arm_rate", "rate", "The mean outcome of the arm's trials.", "arm", "trials"),
+    Metric("arm_best_ratio", "chance_best", "The chance that the arm is best.", "arm"),
+]
+BY_NAME = [
+    POSTERIOR,
+    Metric(
+        "field_missing_ratio", "missing", "Share of recent records without it.", "field", "records"
+    ),
+]
+FIELD_ALARMS = Metric("field_alarms_total", "field_alarms", "Changes in the field.", "field")
+DECIDED = Metric("decided", "decided", "1 for the decision, once there is one.", "decision")
+TO_COMMIT = Metric("event_to_commit_seconds", "", "From the key's latest event to its last commit.")
+# These have no `key` label.
+KEYS = Metric("keys", "", "Keys that have a model.")
+BACKLOG = Metric("backlog_bytes", "backlog", "Of a local job's files, not yet committed.")
+COMMIT = Metric("commit_duration_seconds", "took", "Of a local job's last commit.")
+OF_THE_JOB = [KEYS, BACKLOG, COMMIT]
+ALL = [*PLAIN, *TIMES, *COUNTED, *BY_CLASS, *BY_ARM, *BY_NAME, *OF_THE_JOB]
+ALL += FIELD_ALARMS, DECIDED, TO_COMMIT

@@ -15,7 +15,7 @@ from bayes_stream.learner.serving import Served
 from bayes_stream.monitoring import charts, reports
 
 MOST_KEYS = 12
-_MOST_DRIFT = 50
+_MOST_DRIFT = _MOST_LISTED = 50
 _WIDE = 10.5, 3.0
 
 
@@ -23,16 +23,20 @@ def _charts(
     learner: Learner, history: list[Report]
 ) -> Iterator[tuple[str, Any, Any, tuple[Any, ...]]]:
     last, names = history[-1], learner.names
-    if learner.classes:
+    if arms := last.get("arms"):
+        yield "Arms", charts.arms, (10.5, 1 + 0.35 * len(arms)), (arms,)
+    elif hasattr(learner.model, "changes"):
+        yield "The series", charts.series, _WIDE, (learner.model,)
+    elif learner.classes:
         yield "Accuracy", charts.accuracy, _WIDE, (history,)
         if last["scored"]:
             rows = min(len(names), 100)
-            side = min(max(3.6, 2.2 + 0.11 * rows), 10.5)
+            side = charts.side_of_confusion(names)
             if not learner.model.has_tags:
                 matrix = learner.scores.confusion(len(names))
                 yield "Confusion", charts.confusion, (side, side), (matrix, names)
             yield "Calibration", charts.calibration, (3.6, 3.6), (learner.scores.bins[0],)
-            size = 10.5, 1 + 0.125 * rows
+            size = 10.5, 1.3 + 0.125 * rows
             yield "When each class was seen", charts.class_activity, size, (history, names)
     elif last["mean_absolute_error"] is not None:
         yield "Error", charts.error, _WIDE, (history,)
@@ -51,8 +55,13 @@ def _section(learner: Learner, report: Report, history: list[Report]) -> dict[st
             (title, Markup(charts.svg(draw, size, *arguments)))  # Matplotlib escapes its text
             for title, draw, size, arguments in _charts(learner, history)
         ],
+        "changes": getattr(model, "changes", None),
+        "coefficients": model.coefficients_by_term,
+        "stddevs": model.coefficient_stddevs,
         "keywords": {spelling(name): found for name, found in words.items()},
-        "alarms": [event for event in drift if event["alarm"]][::-1][:_MOST_DRIFT],
+        "alarms": [
+            event for event in drift if event["alarm"] and event["signal"] != "change_point"
+        ][::-1][:_MOST_DRIFT],
     }
 
 
@@ -61,13 +70,18 @@ def _figure(value: float | None, form: str = ".3g") -> str:
 
 
 def render(folder: str, key: str | None = None, allow_imports: bool = False) -> str:
-    """A page about one key, or the busiest few."""
+    """A page about one key, or the worst few."""
     served = Served(folder, allow_imports)
     busiest = reports.Busiest(folder, key)
-    shown = {report["key"]: report for report in busiest.first(MOST_KEYS)}
+    shown = {report["key"]: report for report in busiest.worst(MOST_KEYS)}
     histories = reports.histories(folder, list(shown))
     sections = [_section(served.learner(name), shown[name], histories[name]) for name in shown]
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters["figure"] = _figure
     template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(sections=sections, keys=len(busiest))
+    return environment.from_string(template).render(
+        sections=sections,
+        keys=len(busiest),
+        worst=list(busiest.worst(_MOST_LISTED)),
+        rejected=busiest.rejected,
+    )

@@ -9,7 +9,16 @@ from bayes_stream.formats.feed import Feed
 from bayes_stream.formats.latest import Latest
 from bayes_stream.formats.skimming import Report
 
-_KEPT = "events", "records", "scored", "majority_accuracy", "repeat_accuracy"
+_KEPT = (
+    "events",
+    "records",
+    "scored",
+    "majority_accuracy",
+    "repeat_accuracy",
+    "rejects",
+    "alarms",
+    "recent_accuracy",
+)
 
 
 def latest(folder: str) -> dict[str, Report]:
@@ -45,10 +54,25 @@ class Busiest:
         by_name = np.array(sorted(keys.tolist(), key=self._names.__getitem__), np.int64)
         return self._latest.reports(by_name[np.argsort(-records[by_name], kind="stable")][:count])
 
+    def worst(self, count: int) -> Iterator[Report]:
+        """By drift alarms and the share rejected, and then by recent accuracy."""
+        alarms, rejects, events, accuracy = (
+            self._latest[n][self._keys] for n in ("alarms", "rejects", "events", "recent_accuracy")
+        )
+        order = np.lexsort(
+            (np.nan_to_num(accuracy, nan=1), -(alarms > 0) * 1.0 - rejects / (events + rejects))
+        )
+        return self._latest.reports(self._keys[order[:count]])
+
+    @property
+    def rejected(self) -> int:
+        """In all, with the records that had no key."""
+        return int(self._latest["rejects"][self._latest.present].sum())
+
     @property
     def baselines(self) -> tuple[float, float, float]:
         """The labels scored, and how many were of the commonest class, and of the one before."""
-        scored, majority, repeat = (self._latest[name][self._keys] for name in _KEPT[2:])
+        scored, majority, repeat = (self._latest[name][self._keys] for name in _KEPT[2:5])
         scored = scored * np.isfinite(repeat)
         return scored.sum(), np.nansum(scored * majority), np.nansum(scored * repeat)
 

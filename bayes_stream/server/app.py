@@ -14,6 +14,7 @@ from starlette.routing import Route
 
 from bayes_stream.formats.avro import to_json
 from bayes_stream.formats.reading.records import MAX_RECORD_SIZE
+from bayes_stream.job.vitals import vitals
 from bayes_stream.monitoring.exporter import ReportCollector
 from bayes_stream.server.openapi import description
 from bayes_stream.server.queue import MOST_BYTES, Answer, Queue, busy
@@ -75,7 +76,7 @@ class _Door:
 
 def application(folder: str, predict: Answer, label: Answer | None) -> Starlette:
     """For the job in a folder. With no `label`, it only answers."""
-    (registry := CollectorRegistry()).register(collector := ReportCollector(folder))
+    (registry := CollectorRegistry()).register(collector := ReportCollector(folder, vitals=vitals))
     described = description(label is not None, LONGEST_LIST)
 
     def metrics(_: Request) -> Response:

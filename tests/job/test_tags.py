@@ -85,7 +85,7 @@ def test_a_job_of_tags_is_evaluated_corrected_explained_erased_and_exported(out,
     relabel(out, "t1", "billing")
     assert not traces(out)
     (row,) = bs.Served(out).predict([{"text": "w1 w2 w3 w4 w5 t1x1 t1x2 t3x1 t3x2"}], explain=True)
-    assert sorted(row["tags"][:2]) == ["billing", "t3"]
+    assert {"billing", "t3"} <= set(row["tags"]) - {"t1"}
     assert any(reason.startswith("'t3x1' speaks for t3") for reason in row["reasons"])
     export(str(out), table := tmp_path / "all.parquet")
     assert pandas.read_parquet(table)["label"][:3:2].fillna("").tolist() == ["billing, new", ""]

@@ -39,8 +39,8 @@ def accuracy_in(out):
 
 
 def test_prometheus_scrapes_a_following_job_through_a_kill(tmp_path):
-    job_port, exporter_port, port = free_port(), free_port(), free_port()
-    targets = [f"127.0.0.1:{job_port}", f"127.0.0.1:{exporter_port}"]
+    job_port, exporter_port, test_port, port = (free_port() for _ in range(4))
+    targets = [f"127.0.0.1:{each}" for each in (job_port, exporter_port, test_port)]
     scraping = {"job_name": "bayes-stream", "static_configs": [{"targets": targets}]}
     config = {"global": {"scrape_interval": "250ms"}, "scrape_configs": [scraping]}
     (tmp_path / "prometheus.yml").write_text(json.dumps(config))
@@ -50,7 +50,13 @@ def test_prometheus_scrapes_a_following_job_through_a_kill(tmp_path):
         tmp_path / "out",
         tmp_path / "curve",
     )
-    points = [{"key": "curve", "x": x, "label": y} for x, y in zip(*streams.points(50))]
+    points = [
+        {"key": "curve", "x": x, "label": y, "time": 1.7e9} for x, y in zip(*streams.points(250))
+    ]
+    arms = [{"key": "curve", "variant": "ab"[n % 2], "label": n % 3 == 0} for n in range(30)]
+    jobs.run(
+        test := tmp_path / "test", jobs.write(tmp_path / "arms.jsonl", arms), model={"kind": "ab"}
+    )
     jobs.run(curve, jobs.write(tmp_path / "points.jsonl", points), model={"kind": "polynomial"})
 
     def query(expression):
@@ -62,6 +68,7 @@ def test_prometheus_scrapes_a_following_job_through_a_kill(tmp_path):
     with ExitStack() as stack:
         stack.enter_context(running("prometheus", *flags, f"--web.listen-address=127.0.0.1:{port}"))
         stack.enter_context(running(*jobs.COMMAND, "exporter", curve, "--port", exporter_port))
+        stack.enter_context(running(*jobs.COMMAND, "exporter", test, "--port", test_port))
         for count in 500, 900:
             with running(*follow):
                 eventually(lambda n=count: query('bayes_stream_records_total{key="k0"}') == [n])
@@ -76,7 +83,7 @@ def test_prometheus_scrapes_a_following_job_through_a_kill(tmp_path):
                 eventually(lambda target=target: query(target["expr"].replace("$key", ".*")), 30)
         eventually(
             lambda: (
-                query("up") == [1, 1]
+                query("up") == [1, 1, 1]
                 and query(f"bayes_stream_class_labels_total{{class={json.dumps(AWKWARD)}}}")
             )
         )

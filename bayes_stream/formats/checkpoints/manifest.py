@@ -30,6 +30,8 @@ class Manifest(msgspec.Struct):
     doubtful: dict[str, tuple[int, int]] = {}  # how files end whose last rows it took as whole
     before: Manifest | None = None  # to go back to, if they were not
     journal: int = 0  # the last of its server's journals that it covers
+    files: list[str] = []  # the files, folders and globs that its run reads
+    took: float = 0.0  # seconds, to learn and write
 
 
 class _Envelope(msgspec.Struct):

@@ -3,6 +3,7 @@
 import copy
 import gc
 import importlib
+import os
 import threading
 import time
 from collections import Counter
@@ -26,7 +27,7 @@ from bayes_stream.job.local.progress import Progress
 from bayes_stream.job.local.slices import Slice, Slicer
 from bayes_stream.job.local.stored import Stored
 from bayes_stream.job.settings import SettingsError
-from bayes_stream.job.sources import Options, by_kind
+from bayes_stream.job.sources import Files, Options, by_kind
 from bayes_stream.job.sources.pipes import Pipes
 from bayes_stream.job.topics import Topic
 from bayes_stream.learner.events import FOREVER, micros
@@ -130,7 +131,8 @@ class LocalJob:
             self._serve(serving, self._slicer(follow) if names and is_live else None, stop, tell)
         self.progress.layout = self._stored.plan.layout
         self.progress.note_keys(self._stored.shard().logs)
-        self.progress.has_hypotheses = bool(self._stored.plan.model.hypothesis_names)
+        model = self._stored.plan.model
+        self.progress.has_hypotheses = bool(model.hypothesis_names) or model.findings is not None
         return self.progress
 
     def _serve(
@@ -241,7 +243,9 @@ class LocalJob:
     ) -> Iterator[tuple[Commit, dict[str, Any]]]:
         """Learn a block of so many records. The caller may add to the manifest's fields."""
         engine, block.stamp = self._engine(), self._stored.manifest.stamp
+        began, files = time.monotonic(), by_kind(self._names).get(Files, [])
         with engine.learning(block, spooled) as (change, fields):
+            fields |= {"files": list(map(os.path.abspath, files)), "took": time.monotonic() - began}
             totals = fields["totals"] = Counter(self._stored.manifest.totals)
             totals.update(change.totals)
             records += change.totals.get("received", 0)

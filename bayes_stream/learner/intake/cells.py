@@ -27,6 +27,7 @@ _NAMES = (str, int, float, np.generic, Decimal, date, time, timedelta, UUID)
 _NO_ID = frozenset(["", "NA", "N/A", "#N/A", "NaN", "nan", "NULL", "null", "\\N"])
 TAG_MARK = "\x1f"
 _BETWEEN_TAGS = re.compile(r"[,;|\n]")
+_OUTCOMES = dict.fromkeys(["true", "yes", "y"], 1.0) | dict.fromkeys(["false", "no", "n"], 0.0)
 _ROUNDED = re.compile(r"\d[.,]\d+E\+\d+")
 
 
@@ -175,6 +176,16 @@ def to_tags(value: Any, _: Any = None) -> str | None:
         return (tag := to_label(value)) and TAG_MARK + tag
     tags = {tag.replace(TAG_MARK, " ") for tag in map(to_label, value) if tag}
     return TAG_MARK + TAG_MARK.join(sorted(tags))
+
+
+def to_outcome(value: Any, conventions: Conventions) -> float | None:
+    """A number, or a yes or no."""
+    word = (
+        _OUTCOMES.get(str(value).strip().lower())
+        if isinstance(value, str | bool | np.bool_)
+        else None
+    )
+    return to_number(value, conventions) if word is None else word
 
 
 def to_weight(value: Any, conventions: Conventions) -> float:

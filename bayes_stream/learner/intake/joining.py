@@ -19,6 +19,7 @@ from bayes_stream.learner.events import (
     size_of,
 )
 from bayes_stream.learner.intake.classes import Classes, TagSets
+from bayes_stream.learner.intake.delays import Delays
 from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory, Pager
 from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, Run, spelt
 
@@ -31,6 +32,7 @@ class JoinState(msgspec.Struct):
     held: Array  # MessagePack, which is quicker to read when its types are known
     past: list[Run] = []
     cold: dict[str, ColdState] = {}
+    delays: Delays = msgspec.field(default_factory=Delays)
 
 
 class Step(msgspec.Struct, gc=False):
@@ -59,8 +61,13 @@ class Joiner:
         self._resolve: Callable[[Any], float] = classes.column_for if classes else float
         self._counters, self._reject = counters, reject
         age = micros(policy.max_age)
-        self._ages = age != FOREVER
-        self.records = Memory(policy.max_pending, policy.max_pending_bytes, age)
+        self._within = None if policy.within is None else micros(policy.within)
+        self._ages, self.delays = age != FOREVER or self._within is not None, Delays()
+        self.records = Memory(
+            policy.max_pending,
+            policy.max_pending_bytes,
+            age if self._within is None else self._within,
+        )
         self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
         self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
         self._past = Past(policy.max_ids)
@@ -125,6 +132,8 @@ class Joiner:
     def _admit(self, event: Event, early: Held | None, carried: float = NO_LABEL) -> None:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
         over from before it was edited. Else keep it until one comes."""
+        if self._within is not None and event.id is not None and event.time is None:
+            raise RefusalError("bad_value", "it has no time, so `within` cannot tell when it fails")
         label, scored = carried, False
         if early and (event.label is not None or not event.weight):
             self._counters["duplicates"] += 1  # the record has no need of it
@@ -141,17 +150,48 @@ class Joiner:
                 self._reject(early.event, refusal.code, str(refusal))
         if event.time is not None and (self.clock is None or event.time > self.clock):
             self.clock = event.time
-        if label == label:
+        delays = self.delays
+        delays.records += 1
+        if self._within is not None and event.weight:
+            self._expose(event, label, early)
+        elif label == label:
+            delays.at_last_label = delays.records
             self._steps.append(Step(event, label, event.weight, True, scored))
             self._remember(event, label)
         elif event.id is None or not event.weight:
             self._steps.append(Step(event))
         else:
             width = len(self._classes.names) if self._classes else 0
-            held = Held(event, event.size + 4 * width, self.clock)
+            held = Held(event, event.size + 4 * width, self.clock, number=delays.records)
             self._steps.append(Step(event, held=held, width=width))
             if self.records.put(event.id, held):
                 self._expire()
+
+    def _expose(self, event: Event, label: float, early: Held | None) -> None:
+        """A success waits as long as a failure must, or the rate would seem too high meanwhile."""
+        if event.id is None:  # so nothing more can come
+            self.delays.at_last_label = self.delays.records
+            self._steps.append(
+                Step(event, label if label == label else 0.0, event.weight, True, True)
+            )
+            return
+        label = label if not early or self._is_in_time(early.event, event) else NO_LABEL
+        held = Held(event, event.size, event.time, label, number=self.delays.records)
+        self._steps.append(Step(event, held=held))
+        self.records.put(event.id, held)
+
+    def _is_in_time(self, label: Event, record: Event) -> bool:
+        if self._within is None or label.time is None or record.time is None:
+            return True
+        return label.time - record.time <= self._within
+
+    def _learn_late(self, held: Held, label: float, time: int | None) -> None:
+        """A record that has been taken from those that wait."""
+        event, now = held.event, self.clock if time is None else time
+        self._steps.append(Step(event, label, event.weight, False, True, held))
+        self._remember(event, label)
+        delay = 0 if now is None or event.time is None else max(now - event.time, 0)
+        self.delays.note(self.delays.records - (held.number or self.delays.records), delay)
 
     def _remember(self, event: Event, label: float) -> None:
         if event.id is not None and self.learnt.put(
@@ -183,10 +223,15 @@ class Joiner:
         elif not event.x and held.echo is not None and self._is_label(held.echo, event.label):
             held.echo = None
             self._counters["duplicates"] += 1
+        elif not self._is_in_time(event, held.event):
+            self._counters["duplicates"] += 1
+            self._counters["late_events"] += 1
         elif id in self.records:
             label, held.event.weight = self._resolve(event.label), _weight(event, held.event)
-            self._steps.append(Step(held.event, label, held.event.weight, False, True, held))
-            self._remember(self.records.take(id).event, label)
+            if self._within is None:
+                self._learn_late(self.records.take(id), label, event.time)
+            else:
+                held.label = label
             self._counters["delayed_labels"] += 1
         else:
             self._require_unlearning("its label cannot be corrected")
@@ -210,6 +255,9 @@ class Joiner:
             self.labels.take(id)
             self._counters["corrections"] += 1
             self._counters["duplicates"] += 1  # the label that never met its record
+        elif (waiting := self.records.get(id)) and waiting.label == waiting.label:
+            waiting.label = NO_LABEL
+            self._counters["corrections"] += 1
         elif id in self.records or (learnt is not None and not math.isfinite(learnt)):
             self._counters["duplicates"] += 1
         elif learnt is not None:
@@ -301,8 +349,11 @@ class Joiner:
 
     def _expire(self) -> None:
         for held in self.records.expire(self.clock):
-            self._let_go(held)
-            self._counters["expired_records"] += 1
+            if self._within is None:
+                self._let_go(held)
+                self._counters["expired_records"] += 1
+            else:
+                self._learn_late(held, held.label if held.label == held.label else 0.0, None)
         for held in self.labels.expire(self.clock):
             self.give_up(held, "it had waited as long as the limits allow")
 
@@ -330,6 +381,8 @@ class Joiner:
     def erase(self, id: str, given: Event | None) -> list[Held]:
         """Take out all that has this id. A record that has been let go must be `given`."""
         self._thaw([id])
+        if id in self.records:
+            self.records[id].label = NO_LABEL  # which it has yet to learn
         found = [memory.take(id) for memory in self._memories.values() if id in memory]
         records = [held.event.x for held in found if held.event.x is not None]
         label = self._past.label_of(id, given.x) if given else None
@@ -397,10 +450,10 @@ class Joiner:
         held = {name: memory.all() if whole else [] for name, memory in memories}
         cold = {name: memory.export() for name, memory in memories if not whole}
         encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
-        return JoinState(self.clock, encoded, self._past.export(), cold)
+        return JoinState(self.clock, encoded, self._past.export(), cold, self.delays)
 
     def restore(self, state: JoinState) -> None:
-        self.clock, self.is_paged = state.clock, bool(state.cold)
+        self.clock, self.is_paged, self.delays = state.clock, bool(state.cold), state.delays
         self._past.restore(state.past)
         for name, items in _decode_memories(state.held.data).items():
             self._memories[name].restore(items, state.cold.get(name))

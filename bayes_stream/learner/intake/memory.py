@@ -34,6 +34,7 @@ class Held(msgspec.Struct, array_like=True, gc=False):
     forecast: bytes = b""  # while it waits for its label
     echo: float | None = None  # the label of an older record with its id, that has come again
     route: int = 0  # as in `review`
+    number: int = 0  # of its key's records, when it began to wait
 
 
 class Pager(Protocol):

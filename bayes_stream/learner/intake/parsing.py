@@ -64,9 +64,7 @@ class Parser:
     ) -> None:
         self._layout, self._model, self._content = layout, model, content
         self.keyed, self._classifies = True if layout.key else keyed, model.classifies
-        self._to_label = (
-            cells.to_tags if model.has_tags else cells.to_label if model.classifies else to_number
-        )
+        self._to_label = _reader_of_labels(model)
         if model.has_tags and "tags" in layout.kept_columns:
             raise ValueError("cannot keep 'tags': predictions have them already, as `label`")
         self.shapes, self._met = Shapes(layout, model, content), 0
@@ -285,6 +283,12 @@ class Parser:
             raise RefusalError(
                 "no_features", f"it is no label for an id, and has {lacks(wanted, record)}"
             )
+
+
+def _reader_of_labels(model: Model) -> Any:
+    if model.classifies:
+        return cells.to_tags if model.has_tags else cells.to_label
+    return cells.to_outcome if model.reads_booleans else to_number
 
 
 def _take_vectors(events: list[Event], declared: list[bytes | None]) -> None:

@@ -87,7 +87,8 @@ class Shapes:
         roles["weight"], kept_names = find(layout.weight), list(map(find, layout.keep))
         vector = None if self._content == "labels" else find(self._vector)
         spare = [name for name in names if name not in (*roles.values(), *kept_names, vector, "")]
-        typed, read = {field_form(name): name for name in self.types}, self._model.fields_read
+        read = self._model.fields_read
+        typed = {field_form(name): name for name in (*(read or ()), *self.types)}
         features = []
         for wanted in self._wanted(roles, spare):
             name = wanted if wanted in self.types else typed.get(field_form(wanted), str(wanted))
@@ -118,7 +119,7 @@ class Shapes:
             return []
         if layout.features is not None:
             return list(dict.fromkeys([*filter(None, [layout.text]), *layout.features]))
-        if layout.text or roles["text"] is not None:
+        if layout.text or (roles["text"] is not None and model.fields_read is None):
             return []
         over_time = not spare and not model.classifies and model.needs_features
         return [*filter(None, [roles["time"]])] if over_time else spare

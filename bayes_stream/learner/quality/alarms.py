@@ -12,6 +12,7 @@ from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.joining import Step
 from bayes_stream.learner.quality.drift import MISS, Change, ErrorWatch, ShiftState, ShiftWatch
+from bayes_stream.learner.quality.fields import WINDOW, FieldWatch
 from bayes_stream.learner.quality.review import Review
 from bayes_stream.learner.quality.words import RecentWords, Window
 
@@ -28,15 +29,18 @@ class AlarmState(msgspec.Struct):
     points: list[Point] = []
     review: Review | None = None
     sure_misses: bytes = b""
+    fields: FieldWatch | None = None
 
 
 class Alarms:
     def __init__(self, policy: Policy, classes: Classes | TagSets | None) -> None:
         # Under review, sure predictions are seldom labelled, so their errors are watched apart.
         self.review = None if policy.min_confidence is None else Review(policy.min_confidence)
-        delta = policy.drift_delta / (2 if self.review else 1)
+        # Unsure ones are often wrong, and there the test errs most.
+        delta = policy.drift_delta / (10 if self.review else 1)
         self.errors, self.sure_errors = ErrorWatch(delta), ErrorWatch(delta)
         self.shifts = ShiftWatch()
+        self.fields: FieldWatch | None = None  # once its records have any
         self._policy, self._classes, self.words = policy, classes, RecentWords()
         # The field, x and y of the last records that were one number, to draw beside the curve
         self.points: list[Point] = []
@@ -58,6 +62,16 @@ class Alarms:
             self._note(change, sequence + count - 1, when, words)
         self.words.add(records[added:])
 
+    def watch_fields(self, records: list[Any]) -> list[Change]:
+        self.fields = self.fields or FieldWatch()
+        return self.fields.watch(records)
+
+    def of_fields(self) -> dict[str, Any]:
+        """For a report."""
+        fields = self.fields.fields.items() if self.fields and self.fields.records >= WINDOW else ()
+        alarms = {name: own.alarms for name, own in fields}
+        return {"missing": {name: own.missing for name, own in fields}, "field_alarms": alarms}
+
     def note_points(self, steps: Iterable[Step]) -> None:
         for step in steps:
             if step.weight > 0 and type(x := step.event.x) is dict and len(x) == 1:
@@ -70,14 +84,19 @@ class Alarms:
 
     @property
     def nbytes(self) -> int:
-        return self.words.nbytes + len(self.errors.misses) + 130 * len(self.points)
+        return (
+            self.words.nbytes
+            + len(self.errors.misses)
+            + 130 * len(self.points)
+            + 1000 * len(self.fields.fields if self.fields else ())
+        )
 
     def _note(
         self, change: Change, sequence: int, when: int | None, words: dict[str, float]
     ) -> None:
         if change.alarm:
             self.counts[change.signal] = self.counts.get(change.signal, 0) + 1
-        else:
+        elif change.signal == "errors":
             self.improvements += 1
         moves = change.classes.items()
         self._unreported.append(
@@ -90,6 +109,9 @@ class Alarms:
                 "after": change.after,
                 "classes": {self._classes.names[c]: move for c, move in moves if self._classes},
                 "words": words,
+                "onset": None if change.ago is None else max(sequence - change.ago, 0),
+                "probability": change.probability,
+                "field": change.field,
             }
         )
 
@@ -108,6 +130,7 @@ class Alarms:
             points=list(self.points),
             review=self.review,
             sure_misses=self.sure_errors.misses,
+            fields=self.fields,
         )
 
     def restore(self, state: AlarmState) -> None:
@@ -117,6 +140,7 @@ class Alarms:
         if self.review and state.review:
             self.review.sums = state.review.sums
         self.shifts.restore(state.shifts)
+        self.fields = state.fields
         self.counts.update(state.counts)
         self.improvements, self.words = state.improvements, RecentWords(state.words)
         self.points += state.points

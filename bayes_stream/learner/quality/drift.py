@@ -25,6 +25,9 @@ class Change(NamedTuple):
     before: float
     after: float
     classes: dict[int, float]  # those that moved most, by column
+    ago: int | None = None  # the values since it began
+    probability: float | None = None
+    field: str | None = None
 
 
 def most_moved(moves: dict[Any, float]) -> dict[Any, float]:
@@ -108,7 +111,7 @@ class ErrorWatch:
         moves = share_moves(earlier, cut, later, count - cut)
         moves.pop(-1, None)
         was, now = float(before[cut - 1]), float(after[cut - 1])
-        return Change(index, "errors", now > was, was, now, most_moved(moves))
+        return Change(index, "errors", now > was, was, now, most_moved(moves), count - 1 - cut)
 
 
 class ShiftState(msgspec.Struct):
@@ -175,7 +178,7 @@ class ShiftWatch:
                 found.append((signal, was[column], now[column]))
         for signal, before, after in found:
             classes = most_moved(dict(enumerate(moves.tolist())))
-            yield Change(index, signal, True, float(before), float(after), classes)
+            yield Change(index, signal, True, float(before), float(after), classes, self.WINDOW - 1)
 
     def export(self) -> ShiftState:
         return ShiftState(np.frombuffer(self._window, ANSWER), self._windows, self._usual)

@@ -12,6 +12,7 @@ from bayes_stream.learner.events import size_of
 from bayes_stream.learner.quality.drift import most_moved, share_moves
 
 _WINDOW, _WINDOWS = 100, 7  # records in each; the last is still filling
+_SIGMAS = 4.5  # as there are thousands of words to move by chance
 _FEWEST = 5  # records with a word; a report must not give away one record's
 _NONE = msgpack.encode({})
 
@@ -72,7 +73,13 @@ class RecentWords:
         # Ranked against their noise, or the commonest words would always lead.
         counts = {word: n for word, n in (earlier + later).items() if n >= _FEWEST}
         sharpness = {word: moves[word] / (count + 5) ** 0.5 for word, count in counts.items()}
-        return {word: moves[word] for word in most_moved(sharpness)}
+        noise = (1 / old + 1 / new) / (old + new)
+        beyond = (
+            w
+            for w in counts
+            if moves[w] ** 2 > _SIGMAS**2 * noise * counts[w] * (1 - counts[w] / (old + new))
+        )
+        return {word: moves[word] for word in most_moved({w: sharpness[w] for w in beyond})}
 
 
 def _words_of(window: _Filling) -> dict[str, int]:

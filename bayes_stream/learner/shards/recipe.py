@@ -25,6 +25,8 @@ class Recipe:
     cache_bytes: int = DEFAULT_CACHE_BYTES
 
     def __post_init__(self) -> None:
+        if self.policy.within is not None and self.model.classifies:
+            raise ValueError("`within` needs a model of numbers, such as an A/B test")
         if self.policy.min_confidence is not None and not self.model.classifies:
             raise ValueError("min_confidence needs a model that predicts classes")
 

@@ -259,6 +259,10 @@ class BayesianRegression(StudentRegressor):
         return covariance if np.diag(self._factor)[:-1].all() else covariance + np.inf
 
     @property
+    def coefficient_stddevs(self) -> dict[str, float]:
+        return dict(zip(self.terms, np.sqrt(np.diag(self.covariance)).tolist()))
+
+    @property
     def _freedom(self) -> float:
         flat = (np.diag(self._prior) == 0) & (np.diag(self._factor) != 0)
         return float(self._seen[0] - flat[:-1].sum())

@@ -10,10 +10,11 @@ from river import base
 
 from bayes_stream.compiled import Array, quietly
 from bayes_stream.features.fields import MAX_NUMBER, checked_number
-from bayes_stream.models.base import Model, steps_of
+from bayes_stream.models.base import Forecasts, Model, steps_of
 from bayes_stream.models.checks import checked_weight, require
 
 MEAN, STDDEV, LOG_DENSITY = range(3)  # the columns of a numeric forecast
+_FEW = 20  # labels, which are quicker to check one by one
 
 
 class Predictive(NamedTuple):
@@ -33,7 +34,18 @@ def numbers(values: Iterable[Any], name: str) -> Array:
 
 def targets(ys: Sequence[Any], weights: Sequence[float]) -> Array:
     """The labels that are to be learnt, and NaN for the others."""
+    if len(ys) > _FEW and set(map(type, ys)) <= {float, bool}:
+        labels = np.where(np.asarray(weights, bool), np.array(ys, float), 0.0)
+        if np.abs(labels).max(initial=0) <= MAX_NUMBER:
+            return np.where(np.asarray(weights, bool), labels, math.nan)
     return np.array([number("label", y) if w else math.nan for y, w in zip(ys, weights)], float)
+
+
+def with_densities(said: Array, labels: Array) -> Forecasts:
+    """From means and stddevs, as if each forecast were Gaussian."""
+    distances = (labels - said[:, MEAN]) / said[:, STDDEV]
+    said[:, LOG_DENSITY] = -(distances**2) / 2 - np.log(said[:, STDDEV] * math.sqrt(2 * math.pi))
+    return Forecasts(said)
 
 
 def single_number(x: Any, field: str | None) -> float:

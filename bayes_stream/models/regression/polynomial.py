@@ -271,15 +271,29 @@ class PolynomialPosterior(StudentRegressor):
     @quietly
     def coefficients(self) -> Array:
         """Their posterior mean under the leading degree, constant first."""
-        size, (seen, origin, unit, level) = self.leading + 1, self._frame
+        size, (seen, origin, _, level) = self.leading + 1, self._frame
         if not seen:
             return np.zeros(1)
         scores = self._at(origin)[1][_SCORE].reshape(-1, len(WIDTHS))[size - 1]
         kept = np.average(1 - 1 / (1 + seen * WIDTHS), weights=np.exp(scores - scores.max()))
         fits = self._factor[:size, -1] * [1, *[kept] * (size - 1)]
+        return self._in_x(fits) + level * (np.arange(size) == 0)
+
+    def _in_x(self, fits: Array) -> Array:
+        size, (_, origin, unit, _) = len(fits), self._frame
         standardised = Polynomial(np.linalg.solve(self._factor[:size, :size], fits))
-        in_x = standardised(Polynomial([-origin, 1]) / (unit or 1)) + level
+        in_x = standardised(Polynomial([-origin, 1]) / (unit or 1))
         return np.pad(in_x.coef, (0, size - len(in_x.coef)))
+
+    @property
+    def coefficient_stddevs(self) -> dict[str, float]:
+        """Under the leading degree and a flat prior."""
+        size = self.leading + 1
+        if (freedom := self._frame[_SEEN] - size) <= 2:
+            return {}
+        noise = np.linalg.norm(self._factor[size:, -1]) / math.sqrt(freedom - 2)
+        roots = np.array(list(map(self._in_x, np.eye(size))))
+        return dict(zip(self.terms, (noise * np.linalg.norm(roots, axis=0)).tolist()))
 
     @property
     @quietly

@@ -11,6 +11,10 @@ from bayes_stream.compiled import Array
 from bayes_stream.models.checks import require
 from bayes_stream.models.descriptions import Described, imported
 from bayes_stream.models.regression.numeric import numbers, single_number, targets
+from bayes_stream.models.sequential.conjugate import BetaBernoulli as BetaBernoulli
+from bayes_stream.models.sequential.conjugate import DirichletCategorical as DirichletCategorical
+from bayes_stream.models.sequential.conjugate import GammaPoisson as GammaPoisson
+from bayes_stream.models.sequential.conjugate import NormalGamma as NormalGamma
 
 Function = Callable[..., float] | str  # a string is an import path, "package.module:name"
 

@@ -33,6 +33,10 @@ class Decision(NamedTuple):
     after_labels: int  # how many labels it took to pass the threshold
 
 
+def figures_of(decision: Decision | None) -> dict[str, Any]:
+    return {"decided": str(decision[0]), "decided_after": decision[1]} if decision else {}
+
+
 def _prepared(name: Hashable, given: Any) -> Any:
     if isinstance(given, Hypothesis):
         return given
@@ -140,6 +144,9 @@ class HypothesisPosterior(Model, base.Estimator):
         decided, after = map(int, self._belief.tally[DECIDED:])
         return None if decided < 0 else Decision(list(self.hypotheses)[decided], after)
 
+    def figures(self) -> dict[str, Any]:
+        return super().figures() | figures_of(self.decision)
+
     @property
     def log_evidence(self) -> float:
         """log p(all labels | all records), over all hypotheses."""
@@ -172,11 +179,11 @@ class HypothesisPosterior(Model, base.Estimator):
 
     @property
     def can_unlearn(self) -> bool:
-        return not self.switch_rate and not self._learners
+        return not self.switch_rate and all(each.is_exchangeable for each in self._learners)
 
     def unlearn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
         if not self.can_unlearn:
-            raise ValueError("only fixed hypotheses, with no switch_rate, can unlearn")
+            raise ValueError("only fixed or conjugate hypotheses, with no switch_rate, can unlearn")
         self.step_many([x], [y], [-checked_weight(w)])
 
     def check(self, x: Any, y: Any) -> None:

@@ -15,6 +15,8 @@ class RiverModel:
 
     needs_features, fields_read = True, None
 
+    is_exchangeable = False
+
     def __init__(self, model: Any) -> None:
         self.model = model
         self.classifies = isinstance(base.estimator.unwrap_estimator(model), base.Classifier)

@@ -12,6 +12,7 @@ import numpy as np
 from bayes_stream.compiled import Array, inlined, vectorised
 from bayes_stream.models.elementary import largest, log, softmax
 from bayes_stream.models.naive_bayes.auto.blend import NO_BLEND, add_blended, extended, update
+from bayes_stream.models.naive_bayes.auto.meaning import COSINE
 
 TALLY = np.dtype(  # fading sums
     [
@@ -23,7 +24,7 @@ TALLY = np.dtype(  # fading sums
 )
 GAP, LOG_GAP, CHANCE = range(SHAPES := 3)  # of a class: how far it is behind the best; its chance
 _VARIANCE, _LEAST_SLOPE = 0.05, 0.1
-_SHARED = 0.7
+_SHARED, _USUAL_COSINE = 0.7, 5.0
 _LEAST_ERRORS = 0.5
 _FADING = 1 - 1 / 2000
 _SURE = 0.9
@@ -72,6 +73,13 @@ def _perplexity(chances: Array) -> float:
 
 
 @inlined
+def _strangeness(shapes: Array, chances: Array) -> float:
+    """Its perplexity, raised as far as any vector of its is unlike every class's."""
+    nearest = largest(shapes[SHAPES + COSINE]) if len(shapes) > SHAPES else 0.0
+    return _perplexity(chances) * (math.exp((_USUAL_COSINE - nearest) / 2) if nearest else 1.0)
+
+
+@inlined
 def learn_confidence(
     confidence: Confidence, shapes: Array, chances: Array, label: int, weight: float, worth: float
 ) -> None:
@@ -82,7 +90,7 @@ def learn_confidence(
     means[LOG_GAP] = max(means[LOG_GAP], _LEAST_SLOPE - means[GAP])
     tally, best = confidence.tally[0], largest(chances)
     tally.lessons = tally.lessons * _FADING + 1
-    tally.perplexity = tally.perplexity * _FADING + _perplexity(chances)
+    tally.perplexity = tally.perplexity * _FADING + _strangeness(shapes, chances)
     if best > _SURE:
         fading = 1 - worth * (1 - _FADING)
         tally.sure = tally.sure * fading + worth
@@ -90,14 +98,14 @@ def learn_confidence(
 
 
 @inlined
-def novelty(confidence: Confidence, labels: Array, chances: Array) -> float:
+def novelty(confidence: Confidence, labels: Array, shapes: Array, chances: Array) -> float:
     """The chance of a new class: by Good and Turing, the share of labels whose class came once,
     with its odds raised as far as the record is more perplexing than usual."""
     once = others = 1.0
     for count in labels:
         alone = (count > 0.5) & (count < 1.5)
         once, others = once + alone, others + count * (not alone)
-    tally, perplexity = confidence.tally[0], _perplexity(chances)
+    tally, perplexity = confidence.tally[0], _strangeness(shapes, chances)
     odds = once / others * perplexity * (tally.lessons + 1) / (tally.perplexity + perplexity)
     return odds / (1 + odds)
 

@@ -208,7 +208,7 @@ def predict_and_learn(
             has_vector = meaning.read(learnt.meaning, bag, groups)
             _forecast(learnt, bag, groups, sheet, flag(False))
             if index != prepared and len(posteriors):
-                novel = novelty(learnt.confidence, learnt.mix.labels, calibrated)
+                novel = novelty(learnt.confidence, learnt.mix.labels, shapes, calibrated)
                 hedge(learnt.confidence, novel, table.class_weights, calibrated, posteriors[index])
                 step.words, step.unseen, step.novelty = len(features), unseen, novel
             if step.weight == 0:

@@ -38,7 +38,7 @@ COSINE, NEARNESS, ROUGHNESS, TILT = range(SCORES := 4)
 FIRST_WEIGHTS = [1.5, 0.0, 0.0, 0.2]
 _LEAST_ERROR = 0.02
 _FOR_A_MATRIX = 128  # labels
-_LONGEST_WAIT = 2000  # labels between renewals
+_LONGEST_WAIT = 4000  # labels between renewals
 
 
 class Meaning(NamedTuple):
@@ -70,6 +70,14 @@ def dot(left: Array, right: Array, width: int) -> Any:
     total = np.float32(0)
     for index in range(np.uint64(width)):
         total += left[index] * right[index]
+    return total
+
+
+@vectorised
+def _square(vector: Array) -> float:
+    total = 0.0
+    for index in range(len(vector)):
+        total += np.float64(vector[index]) * np.float64(vector[index])
     return total
 
 
@@ -107,10 +115,10 @@ def read(meaning: Meaning, bag: Bag, groups: Array) -> bool:
 @called
 def shift(whitened: Array, sizes: Array, vector: Array, label: int, weight: float) -> None:
     """Put a whitened vector into its class's mean, or take it out."""
-    total, square = whitened[label, MEANS], 0.0
+    total = whitened[label, MEANS]
     for index in range(len(total)):
         total[index] += np.float32(weight) * vector[1, index]
-        square += np.float64(total[index]) ** 2
+    square = _square(total)
     left = sizes[label, WEIGHT] + weight
     sizes[label, WEIGHT], sizes[label, SQUARE] = left * (left > abs(weight) * 1e-9), square
 
@@ -124,13 +132,12 @@ def count(meaning: Meaning, vector: Array, label: int, weight: float) -> None:
     shift(meaning.whitened, meaning.sizes, vector, label, weight)
     after, deviation = meaning.sizes[label, WEIGHT], meaning.deviations[tally.deviations]
     factor, sign = math.sqrt(abs(weight) * before / after) if after else 0.0, np.sign(weight)
-    spread = squares = 0.0
+    share, kept = 1 / max(before, 1e-300), 1.0 * (after > 0)
     for index in range(len(sums)):
         value = np.float64(vector[0, index])
-        deviation[index] = factor * (value - sums[index] / max(before, 1e-300))
-        sums[index] = sums[index] + weight * value if after else 0.0
-        spread, squares = spread + np.float64(deviation[index]) ** 2, squares + value**2
-    deviation[-1] = sign
+        deviation[index] = factor * (value - sums[index] * share)
+        sums[index] = (sums[index] + weight * value) * kept
+    spread, squares, deviation[-1] = _square(deviation[:-1]), _square(vector[0, : len(sums)]), sign
     tally.spread, tally.squares = tally.spread + sign * spread, tally.squares + weight * squares
     tally.labels, tally.deviations = tally.labels + 1, tally.deviations + 1
 
@@ -196,7 +203,9 @@ def renewed(meaning: Meaning, scatter: Array, scale: float) -> tuple[Meaning, Ar
         matrix = lapack.dtrtri(cholesky(covariance, lower=True), lower=True)[0]
         means = means @ matrix.T
     meaning.whitened[:, MEANS], meaning.sizes[:, SQUARE] = means, (means**2).sum(axis=1)
-    tally["renew_at"] = labels + (wait := min(labels // 8 + 1, _LONGEST_WAIT))
+    tally["renew_at"] = labels + (
+        wait := min(labels // (8 if labels < _FOR_A_MATRIX else 3) + 1, _LONGEST_WAIT)
+    )
     held = meaning.deviations[: tally["deviations"]]
     transform, room = (
         np.vstack([centre, matrix]).astype(np.float32, "C"),
