@@ -26,7 +26,7 @@ def ab_tests(data, scratch):
 
 def change_points(data, scratch):
     """Changes declared in 20,000 steady points, as a mean of 20 series, and in smooth series of
-    three lengths, of 50. Then the median delay and error of the onset, after 2,000 steady points."""
+    three lengths, of 50. Then the median delay and error of the onset, after 2,000 points."""
     for kinds, counts, runs in (series.STEADY, [20_000], 20), (series.SMOOTH, [30, 200, 1000], 50):
         for name, make in kinds.items():
             rngs = list(map(np.random.default_rng, range(runs)))

@@ -184,7 +184,7 @@ def exporter(
 ) -> None:
     """Serve a job's reports to Prometheus, from any Beam file system."""
     stop = stop_on_signals()
-    serve_metrics(folder, port, host, stop, max_keys, max_classes)
+    serve_metrics(folder, port, host, stop, max_keys=max_keys, max_classes=max_classes)
     stop.wait()
 
 

@@ -68,9 +68,9 @@ def stop_on_signals() -> threading.Event:
     return stop
 
 
-def serve_metrics(folder: str, port: int, host: str, stop: threading.Event, *caps: int) -> None:
+def serve_metrics(folder: str, port: int, host: str, stop: threading.Event, **caps: int) -> None:
     from bayes_stream.job.vitals import vitals
     from bayes_stream.monitoring.exporter import ReportCollector, serve
 
-    port = serve(ReportCollector(folder, *caps, vitals=vitals)  # type: ignore[misc, arg-type], port, host, stop)
+    port = serve(ReportCollector(folder, vitals=vitals, **caps), port, host, stop)
     terminal.say(f"Serving metrics at http://{host}:{port}/metrics", terminal.err)
