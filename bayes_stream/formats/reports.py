@@ -26,17 +26,10 @@ _NO_CLASSES = np.zeros((len(CLASS_FIGURES), 0))
 
 
 def _no_details() -> dict[str, Any]:
-    lists: dict[str, Any] = {
-        "rejects": {},
-        "alarms": {},
-        "classes": [],
-        "drift": [],
-        "posterior": {},
-        "arms": [],
-        "missing": {},
-        "field_alarms": {},
-    }
-    return lists | dict.fromkeys(("leading", "decided", "decided_after"))
+    """In the schema's order."""
+    first: dict[str, Any] = {"rejects": {}, "alarms": {}, "classes": [], "drift": []}
+    decision = dict.fromkeys(("leading", "decided", "decided_after"))
+    return first | {"posterior": {}, **decision, "arms": [], "missing": {}, "field_alarms": {}}
 
 
 class _Details:

@@ -59,9 +59,8 @@ class Busiest:
         alarms, rejects, events, accuracy = (
             self._latest[n][self._keys] for n in ("alarms", "rejects", "events", "recent_accuracy")
         )
-        order = np.lexsort(
-            (np.nan_to_num(accuracy, nan=1), -(alarms > 0) * 1.0 - rejects / (events + rejects))
-        )
+        trouble = np.minimum(alarms, 1) + rejects / np.maximum(events + rejects, 1)
+        order = np.lexsort((np.nan_to_num(accuracy, nan=1), -trouble))
         return self._latest.reports(self._keys[order[:count]])
 
     @property

@@ -19,6 +19,10 @@ CATEGORIES = streams.only(RECORDS, "colour", "member"), LABELS
 NUMBERS = streams.only(RECORDS, "height", "spend"), LABELS
 POINTS = streams.points(300)
 CURVES = {"line": h.Polynomial([1, -1], 0.5), "bowl": h.Polynomial([1, -1, 0.5], 0.5)}
+ARMS = [{"variant": label} for label in LABELS]
+AMOUNTS = ARMS, POINTS[1]
+CONVERSIONS = ARMS, [y > 1 for y in POINTS[1]]
+STEPS = ARMS, [y + 20 * (n // 100) for n, y in enumerate(POINTS[1])]
 PSEUDO = {"c0": {"w1": 3, "rare": 0.5}, "c2": {"w2": 2}}
 
 PLAIN = {
@@ -30,31 +34,46 @@ PLAIN = {
     "gaussian": (bs.GaussianNB(), NUMBERS),
     "mixed": (bs.MixedNB(), (RECORDS, LABELS)),
 }
-ALL = PLAIN | {
-    "auto": (bs.AutoNB(), TEXTS),
-    "auto table": (bs.AutoNB(), (RECORDS, LABELS)),
-    "auto capped": (bs.AutoNB(max_words=200, half_life=4), TEXTS),
-    "auto sorted": (bs.AutoNB(sample_size=40), streams.in_class_order(*TEXTS)),
-    "auto sorted table": (
-        bs.AutoNB(max_words=100, half_life=6),
-        streams.in_class_order(RECORDS, LABELS, runs_of=30),
-    ),
-    "auto vectors": (bs.AutoNB(), streams.vectors(300)),
-    "auto sorted vectors": (
-        bs.AutoNB(half_life=7, sample_size=40),
-        streams.in_class_order(*streams.vectors(300)),
-    ),
-    "auto declared": (bs.AutoNB(classes={"c1": "w1 w2", "other": None}), TEXTS),
-    "auto series": (bs.AutoNB(time_series=True), (RECORDS, LABELS)),
-    "capped": (bs.BernoulliNB(max_words=60), TEXTS),
-    "fading": (bs.MixedNB(half_life=3), (RECORDS, LABELS)),
-    "keywords": (bs.MultinomialNB(keywords=20), TEXTS),
-    "regression": (bs.BayesianRegression(degree=2), POINTS),
-    "fields": (bs.BayesianRegression(half_life=50), (NUMBERS[0], POINTS[1])),
-    "polynomial": (bs.PolynomialPosterior(half_life=100), POINTS),
-    "curves": (bs.HypothesisPosterior(CURVES, switch_rate=0.01), POINTS),
-    "learners": (bs.HypothesisPosterior({"m": bs.MultinomialNB(), "b": bs.BernoulliNB()}), TEXTS),
+CONJUGATE = {
+    "beta": (h.BetaBernoulli(by="variant"), CONVERSIONS),
+    "gamma": (h.GammaPoisson(by="variant"), (ARMS, [abs(round(y)) for y in POINTS[1]])),
+    "normal": (h.NormalGamma(stddev_weight=3, by="variant"), AMOUNTS),
+    "conversions": (bs.ABTest(), CONVERSIONS),
+    "amounts": (bs.ABTest(), AMOUNTS),
 }
+ALL = (
+    PLAIN
+    | CONJUGATE
+    | {
+        "changes": (bs.ChangePoint(), STEPS),
+        "auto": (bs.AutoNB(), TEXTS),
+        "auto table": (bs.AutoNB(), (RECORDS, LABELS)),
+        "auto capped": (bs.AutoNB(max_words=200, half_life=4), TEXTS),
+        "auto sorted": (bs.AutoNB(sample_size=40), streams.in_class_order(*TEXTS)),
+        "auto sorted table": (
+            bs.AutoNB(max_words=100, half_life=6),
+            streams.in_class_order(RECORDS, LABELS, runs_of=30),
+        ),
+        "auto vectors": (bs.AutoNB(), streams.vectors(300)),
+        "auto sorted vectors": (
+            bs.AutoNB(half_life=7, sample_size=40),
+            streams.in_class_order(*streams.vectors(300)),
+        ),
+        "auto declared": (bs.AutoNB(classes={"c1": "w1 w2", "other": None}), TEXTS),
+        "auto series": (bs.AutoNB(time_series=True), (RECORDS, LABELS)),
+        "capped": (bs.BernoulliNB(max_words=60), TEXTS),
+        "fading": (bs.MixedNB(half_life=3), (RECORDS, LABELS)),
+        "keywords": (bs.MultinomialNB(keywords=20), TEXTS),
+        "regression": (bs.BayesianRegression(degree=2), POINTS),
+        "fields": (bs.BayesianRegression(half_life=50), (NUMBERS[0], POINTS[1])),
+        "polynomial": (bs.PolynomialPosterior(half_life=100), POINTS),
+        "curves": (bs.HypothesisPosterior(CURVES, switch_rate=0.01), POINTS),
+        "learners": (
+            bs.HypothesisPosterior({"m": bs.MultinomialNB(), "b": bs.BernoulliNB()}),
+            TEXTS,
+        ),
+    }
+)
 
 
 def each(models):
@@ -120,7 +139,7 @@ def test_merged_parts_equal_the_whole(prototype, stream, cut):
     assert_same_answers(merged, trained(prototype, xs, ys), xs[:30])
 
 
-@each(PLAIN | {"curves": (bs.HypothesisPosterior(CURVES), POINTS)})
+@each(PLAIN | CONJUGATE | {"curves": (bs.HypothesisPosterior(CURVES), POINTS)})
 def test_unlearning_undoes_learning(prototype, stream):
     xs, ys = stream
     model = trained(prototype, xs, ys)
@@ -140,9 +159,10 @@ def test_a_weight_equals_repeats(prototype, stream):
 @each(ALL)
 def test_a_refused_record_leaves_the_whole_block_unlearnt(prototype, stream):
     xs, ys = stream
+    ys = ys if prototype.fields_read != () else [*ys[:20], object()]
     model = trained(prototype, xs[:5], ys[:5])
     before = model.to_bytes()
-    with pytest.raises(ValueError, match="got"):
+    with pytest.raises(ValueError, match=r"got|has no"):
         model.predict_learn_many([*xs[:20], object()], ys[:21])
     assert model.to_bytes() == before
 

@@ -7,6 +7,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from bayes_stream.formats import avro, schemas, storage
 from bayes_stream.formats.reports import Reports
 from bayes_stream.job.local.loop import LocalJob
+from bayes_stream.job.vitals import vitals
 from bayes_stream.learner.events import DropKey
 from bayes_stream.monitoring import metrics
 from bayes_stream.monitoring.exporter import ReportCollector
@@ -43,7 +44,15 @@ def test_keys_and_classes_past_the_cap_are_summed(tmp_path):
     assert (len(labels), sum(labels.values()), ("__other__", "k0") in labels) == (4, 99, True)
     with closing(LocalJob(str(tmp_path / "out"), {})) as job:
         job.drop("k0")
-    assert sum(scrape(collector, "records_total").values()) == 400
+    assert sum(scrape(collector, "records_total").values()) == 500
+
+
+def test_the_backlog_is_what_the_job_has_yet_to_read(tmp_path):
+    jobs.run(out := tmp_path / "out", path := jobs.write(tmp_path / "in.jsonl", streams.events(50)))
+    collector = ReportCollector(str(out), vitals=vitals)
+    assert scrape(collector, "backlog_bytes") == {(): 0}
+    jobs.append(path, more := jobs.lines_of(streams.events(5)))
+    assert scrape(collector, "backlog_bytes") == {(): len(more)}
 
 
 def test_the_rest_are_summed_as_they_come_and_go_and_no_counter_falls(tmp_path):

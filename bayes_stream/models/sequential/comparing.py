@@ -13,7 +13,7 @@ from bayes_stream.models.sequential.families import BERNOULLI, GAUSSIAN, POISSON
 
 # An arm is a moment of its outcomes, and then these.
 ROWS, AMOUNTS, SHARE = range(3, COLUMNS := 6)  # labels; those that are no conversions; of trials
-LABELS, WINNER, DECIDED_AT, UNEVEN_AT = range(4)  # in the tally
+LABELS, WINNER, DECIDED_AT, IS_UNEVEN = range(4)  # in the tally
 UNDECIDED, EQUIVALENT, AUTOMATIC = -1, -2, -1
 # The prior's variance: of a log odds ratio, and else of a difference in standard deviations
 _OF_LOG_ODDS, _OF_STDDEVS = 0.5**2, 0.15**2
@@ -38,6 +38,11 @@ def _variance(arm: Array, family: int) -> float:
 
 
 @inlined
+def _misfit(arm: Array, rate: float) -> float:
+    return deviance(BERNOULLI, arm[WEIGHT], min(max(arm[MEAN], 0.0), 1.0), rate)
+
+
+@inlined
 def _compare(first: Array, second: Array, family: int, risk: float) -> tuple[float, float]:
     """The log Bayes factor, and a bound on the arms' difference that holds at all times."""
     both, gap = first[WEIGHT] + second[WEIGHT], abs(first[MEAN] - second[MEAN])
@@ -46,13 +51,7 @@ def _compare(first: Array, second: Array, family: int, risk: float) -> tuple[flo
     if family == BERNOULLI:
         rate = (first[WEIGHT] * first[MEAN] + second[WEIGHT] * second[MEAN]) / both
         gain = _OF_LOG_ODDS * size * rate * (1 - rate)
-        fit = 0.0
-        for arm in first, second:
-            fit += (
-                deviance(family, arm[WEIGHT], min(max(arm[MEAN], 0.0), 1.0), rate)
-                if gain > 0
-                else 0.0
-            )
+        fit = _misfit(first, rate) + _misfit(second, rate) if gain > 0 else 0.0
         fit *= gain / (1 + gain) / 2
     else:
         freedom, gain = first[ROWS] + second[ROWS] - 2, _OF_STDDEVS * size
@@ -105,6 +104,15 @@ def _unevenness(arms: Array) -> float:
     return total + trials * math.log(intended) + math.lgamma(count) - math.lgamma(trials + count)
 
 
+@inlined
+def _ends_a_round(arms: Array) -> bool:
+    """Totals come an arm at a time, and are uneven until the last has had its turn."""
+    turns = 0
+    for arm in arms:
+        turns += arm[ROWS] == arms[0, ROWS]
+    return turns == len(arms)
+
+
 @kernel
 def predict_and_learn(
     arms: Array, tally: Array, rules: Rules, steps: Array, said: Array, found: Array
@@ -132,5 +140,7 @@ def predict_and_learn(
         if tally[WINNER] == UNDECIDED and weight > 0:
             tally[WINNER], tally[DECIDED_AT] = _verdict(arms, rules), tally[LABELS]
             found[0] = found[0] if tally[WINNER] == UNDECIDED else index
-        if not tally[UNEVEN_AT] and weight > 0 and _unevenness(arms) > _UNEVEN:
-            tally[UNEVEN_AT], found[1] = tally[LABELS], index
+        if weight > 0 and (trials == 1 or _ends_a_round(arms)):
+            unevenness = _unevenness(arms)
+            found[1] = index if unevenness > _UNEVEN and not tally[IS_UNEVEN] else found[1]
+            tally[IS_UNEVEN] = unevenness > (0 if tally[IS_UNEVEN] else _UNEVEN)

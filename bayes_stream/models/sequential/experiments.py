@@ -59,7 +59,7 @@ class ABTest(Regressor):
     >>> test = ABTest(arm="variant")
     >>> for n in range(400):
     ...     test.learn_one({"variant": "ab"[n % 2]}, n % 8 in (0, 1, 3))
-    >>> test.decision.hypothesis, test.arms["b"].rate
+    >>> test.decision.hypothesis, round(test.arms["b"].rate, 3)
     ('b', 0.5)
     """
 
@@ -156,7 +156,7 @@ class ABTest(Regressor):
     @property
     def is_uneven(self) -> bool:
         """Whether the arms' trials have strayed from their shares, far beyond chance."""
-        return bool(self._tally[comparing.UNEVEN_AT])
+        return bool(self._tally[comparing.IS_UNEVEN])
 
     def _quantiles(self, arm: Array) -> Array:
         """Of the posterior of its rate, under Jeffreys' prior."""
@@ -230,7 +230,7 @@ def _standings(quantiles: Array) -> tuple[Array, Array]:
     """Each arm's chance of being the largest, and how far it is expected to fall short of that."""
     if np.isnan(quantiles).any():
         return np.full(len(quantiles), np.nan), np.full(len(quantiles), np.nan)
-    sides = [[own.searchsorted(quantiles, side) for own in quantiles] for side in ("left", "right")]  # type: ignore[call-overload]
+    sides = [[own.searchsorted(quantiles, side) for own in quantiles] for side in ("left", "right")]
     below = np.sum(sides, axis=0) / (2 * quantiles.shape[1])
     beats = below.prod(axis=0) / np.einsum("aaq->aq", below)
     beats /= beats.sum()

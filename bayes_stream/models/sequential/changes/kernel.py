@@ -25,13 +25,14 @@ from bayes_stream.models.sequential.changes.regime import (
 from bayes_stream.models.sequential.families import BERNOULLI, POISSON, deviance
 
 AHEAD = 2  # labels that a value waits for, to tell a spike from a step
-_SPIKE = 4.0  # times the usual step
+_SPIKE = 3.5  # times the usual step
 _FEWEST_AFTER, _FEWEST_BEFORE = 3, LAGS + 3
-_SPARSER = 6  # places are tried at gaps of their age over this
-_RARITY, _RARITY_PER_POINT = 800.0, 10.0  # the prior odds against a change; less in a young regime
+_SPARSER = 4  # places are tried at gaps of their age over this
+_RARITY, _RARITY_PER_POINT = 2500.0, 10.0  # the prior odds against a change; less in a young regime
 _WORTH_A_LOG = 6.0  # twice the nats that a place must gain, to count at all
 _STEP_VARIANCE, _BEND_VARIANCE = 1.0, 0.001  # of their sizes, in units of the noise, at least
 _VISIBLE = 0.5  # of the whole series' stddev: the least that a bend or a walk's step must come to
+_FINEST = 0.003  # of the regime's stddev: the least noise that it is taken to have
 _RARE_EVENTS = 2.0  # the mean below which counts are not taken as Gaussian
 _ROW, _ACCOUNTS = regime.DEGREES + 1, 2 * len(FILTERS)
 _ACCOUNT_CELLS = 3 * _ACCOUNTS
@@ -40,7 +41,8 @@ STEP, ONSET, PROBABILITY, BEFORE, AFTER = range(FOUND := 5)
 
 @inlined
 def _without_spike(series: Series, labels: int) -> float:
-    """The middle one of the latest labels, or their median if it is far from that."""
+    """The middle one of the latest labels, unless it is far from their median. That is first
+    drawn towards the regime's mean, or a chance run of labels would be made longer."""
     latest, tally, median = series.latest, series.tally[0], 0.0
     value = latest[(labels - 1 - AHEAD) % len(latest)]
     if labels < len(latest):
@@ -50,7 +52,9 @@ def _without_spike(series: Series, labels: int) -> float:
         for other in latest:
             below, above = below + (other < candidate), above + (other > candidate)
         median = candidate if max(below, above) <= AHEAD else median
-    return median if abs(value - median) > _SPIKE * tally.jitter else value
+    mean = series.lines[WHITE, 0] + tally.origin
+    usual = min(max(mean, median - tally.jitter), median + tally.jitter)
+    return usual if abs(value - usual) > _SPIKE * tally.jitter else value
 
 
 @inlined
@@ -177,9 +181,11 @@ def _factor(series: Series, place: int, accounts: Array, level: float, floor: fl
 @inlined
 def _weigh_accounts(series: Series, accounts: Array) -> tuple[int, float, float]:
     """Fill them in. Returns the best one, the log evidence for no change, and the errors that
-    rounding alone could make."""
+    are too small to matter."""
     size, best, level = series.tally[0].count - LAGS, 0, -math.inf
-    floor = 1e-12 * (series.lines[WHITE, 1] + size * (1e-3 * series.tally[0].origin) ** 2) + 1e-300
+    floor = (
+        _FINEST**2 * series.lines[WHITE, 1] + size * (1e-9 * series.tally[0].origin) ** 2 + 1e-300
+    )
     for index, account in enumerate(accounts):
         account[0] = max(regime.errors_of(series, index // 2, index % 2 == 1), 0.0)
         account[1] = regime.penalty(size, index // 2, index % 2 == 1)
@@ -200,7 +206,7 @@ def weigh_places(series: Series, densely: bool, odds: Array) -> tuple[int, float
         return 0, 0.0
     accounts = on_stack(_ACCOUNT_CELLS, np.float64, _ACCOUNT_CELLS).reshape(_ACCOUNTS, 3)
     best, level, floor = (0, 0.0, 0.0) if family >= 0 else _weigh_accounts(series, accounts)
-    age, prior = _FEWEST_AFTER, 1 / min(_RARITY, _RARITY_PER_POINT * (count + 10))
+    age, prior = _FEWEST_AFTER - densely, 1 / min(_RARITY, _RARITY_PER_POINT * (count + 10))
     while age <= min(count - _FEWEST_BEFORE, WINDOW - LAGS - 2):
         gap = 1 if densely else max(age // _SPARSER, 1)
         if family >= 0:
@@ -244,16 +250,18 @@ def _mean(series: Series, first: int, stop: int) -> float:
 
 
 @inlined
-def _declare(series: Series, odds: Array, found: Array, row: Array) -> None:
-    """At the posterior's median. The values are means on either side; near ones, if there was more
-    to the regime than a level."""
-    count = series.tally[0].count
-    for age in range(len(odds)):
-        odds[age] = 0.0
-    total, age, mass = weigh_places(series, True, odds)[1], 0, 0.0
+def _median_age(odds: Array, total: float) -> int:
+    age, mass = _FEWEST_AFTER - 1, odds[_FEWEST_AFTER - 1]
     while mass < total / 2 and age < len(odds) - 1:
         age, mass = age + 1, mass + odds[age + 1]
-    place = count - max(age, _FEWEST_AFTER)
+    return age
+
+
+@inlined
+def _declare(series: Series, age: int, total: float, found: Array, row: Array) -> None:
+    """The values are means on either side; near ones, if the regime was more than a level."""
+    count = series.tally[0].count
+    place = count - age
     far, near = (
         _mean(series, max(count - WINDOW + AHEAD, 0), place),
         _mean(series, max(place - 5, count - WINDOW + AHEAD, 0), place),
@@ -280,8 +288,10 @@ def predict_and_learn(
         _forecast(series, account[0], said[step])
         if label == label and _take(series, label, row):
             account[0], total = weigh_places(series, False, odds)
-            if total > threshold and weigh_places(series, True, odds)[1] > threshold:
+            total = weigh_places(series, True, odds)[1] if total > threshold else total
+            # A large step makes every late place likely, so wait until its own can be tried.
+            if total > threshold and _median_age(odds, total) >= _FEWEST_AFTER:
                 found[changes, STEP] = step
-                _declare(series, odds, found[changes], row)
+                _declare(series, _median_age(odds, total), total, found[changes], row)
                 account[0], changes = weigh_places(series, False, odds)[0], changes + 1
     return changes
