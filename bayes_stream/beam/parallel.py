@@ -43,6 +43,9 @@ class TrainFn(beam.CombineFn):
 
     Workers each count a part and the parts are merged, so it takes an exact variant with no
     half-life. Labels are left as they are.
+
+    Args:
+        model: gives the settings. What it has learnt already counts once, and it is not changed.
     """
 
     def __init__(self, model: ExactNB) -> None:
@@ -73,8 +76,14 @@ class TrainFn(beam.CombineFn):
 class ModelHandler(inference.ModelHandler[Any, inference.PredictionResult, Served]):
     """For `RunInference`: score records from a checkpoint, each by its key's model.
 
-    A result's `inference` is a prediction as a dict, or `{"error": reason}`. `fields` name parts
-    of a record as for `PredictAndLearn`.
+    A result's `inference` is a prediction as a dict, or `{"error": reason}`.
+
+    Args:
+        checkpoint: a job's folder, or a checkpoint folder. Later commits are not followed.
+        top: how many classes a prediction lists; 0 for all.
+        allow_imports: whether to import the Python code that a model of your own names.
+        **fields: how to read records, as for `PredictAndLearn`: `key`, `text`, `id`, `features`,
+            `keep` and so on. If any is given, they replace all that a job stored.
     """
 
     def __init__(

@@ -166,6 +166,9 @@ class WritePredictions(_WriteRows):
     The input may be bounded or not, in any windows, and may have more columns. Every `*.avro`
     file is complete. A runner that replays after a failure may write a prediction twice; there
     each row has an `attempt`, and the greatest for a key and sequence is the one that counts.
+
+    Args:
+        folder: where the files go, on any Beam file system.
     """
 
     def expand(self, predictions: Any) -> Any:
@@ -175,7 +178,11 @@ class WritePredictions(_WriteRows):
 
 
 class WriteReports(_WriteRows):
-    """Write reports to a folder, from which `bayes-stream exporter` serves them."""
+    """Write reports to a folder, from which `bayes-stream exporter` serves them.
+
+    Args:
+        folder: where the files go, on any Beam file system.
+    """
 
     def expand(self, reports: Any) -> Any:
         kind = _WriteReports if takes_batches(reports.pipeline) else _Write
@@ -183,6 +190,12 @@ class WriteReports(_WriteRows):
 
 
 class WriteRejected(_WriteRows):
+    """Write the records that could not be used to Avro files, each with the reason.
+
+    Args:
+        folder: where the files go, on any Beam file system.
+    """
+
     def expand(self, rejected: Any) -> Any:
         return self._write(rejected, _Write(self._folder, schemas.REJECTED))
 

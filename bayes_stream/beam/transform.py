@@ -39,13 +39,24 @@ _LOCAL_SHARDS = 2  # each costs a local runner some milliseconds
 
 
 class Result(NamedTuple):
-    """The first three hold dicts with the fields of their Avro schemas, and have Beam schemas."""
+    """The PCollections that `PredictAndLearn` gives.
+
+    All but `checkpoints` hold dicts with the fields of their Avro schemas, and have Beam schemas.
+
+    Args:
+        predictions: a row for each record, for `WritePredictions`.
+        reports: each key's counts and scores, for `WriteReports`.
+        rejected: the records that could not be used, and why, for `WriteRejected`.
+        checkpoints: the shards' saved states. They need no sink, as `PredictAndLearn` writes them
+            to its `checkpoint` folder.
+        decisions: of an A/B test, a row for each key once it has decided. Otherwise None.
+    """
 
     predictions: Any
     reports: Any
     rejected: Any
     checkpoints: Any
-    decisions: Any = None  # of an A/B test: a row for each key, once it has decided
+    decisions: Any = None
 
 
 class PredictAndLearn(beam.PTransform):

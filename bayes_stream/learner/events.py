@@ -114,20 +114,35 @@ def joined(batches: list[Batch]) -> list[Batch]:
 
 
 class DropKey(msgspec.Struct, frozen=True):
-    """An element that removes a key's model and everything that it remembers."""
+    """An element that removes a key's model and everything that it remembers.
+
+    Args:
+        key: the key, or None if the records have none.
+    """
 
     key: Any
 
 
 class RetireClass(msgspec.Struct, frozen=True):
-    """An element that makes a key's model forget a class."""
+    """An element that makes a key's model forget a class.
+
+    Args:
+        key: the key, or None if the records have none.
+        label: the class. It starts afresh if this label comes again.
+    """
 
     key: Any
     label: Any
 
 
 class RenameClass(msgspec.Struct, frozen=True):
-    """An element that renames a key's class, or merges it into another. Later labels follow."""
+    """An element that renames a key's class, or merges it into another. Later labels follow.
+
+    Args:
+        key: the key, or None if the records have none.
+        old: the class's name so far.
+        new: its name from now on. If that is another class's, the two are merged.
+    """
 
     key: Any
     old: Any
@@ -137,7 +152,10 @@ class RenameClass(msgspec.Struct, frozen=True):
 class ForgetRecord(msgspec.Struct, frozen=True):
     """An element that unlearns a record and erases its content from a key's state.
 
-    Give the `record` again if it was learnt too long ago for the key to hold it still.
+    Args:
+        key: the key, or None if the records have none.
+        id: the record's id.
+        record: the record again, if it was learnt too long ago for the key to hold it still.
     """
 
     key: Any
@@ -154,21 +172,43 @@ class RefusalError(ValueError):
 
 
 class Policy(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
-    """How each key treats its stream. Times are in seconds of event time; limits are per key."""
+    """How each key treats its stream. Times are in seconds of event time; limits are per key.
 
-    wait: float | None = None  # take events in time order, waiting this long for stragglers
-    max_age: float | None = None  # of a record that waits for its label, or the reverse
-    max_pending: int = 1_000_000  # of such records, and of such labels
+    At a limit, the oldest goes first. Settings that default to None are off until given.
+
+    Args:
+        wait: take events in time order, waiting this long for stragglers. By default they are
+            taken as they arrive.
+        max_age: how long a record waits for its label, or a label for its record.
+        max_pending, max_pending_bytes: the most records that wait for a label, and their size. The
+            same limits apply separately to labels that wait, and to events held by `wait`.
+        max_remembered, max_remembered_bytes: the most learnt records that are kept whole, for
+            corrections and edits, and their size.
+        expire_after: forget a key that has been idle this long.
+        drift_delta: ADWIN's sensitivity to drift, between 0 and 1. Larger notices sooner, and
+            raises more false alarms.
+        max_ids: the most older records that are known by a digest, so as not to learn a repeat.
+        max_remembered_age: how long a learnt record is kept whole. It stays learnt after that.
+        min_confidence: below this, a prediction `needs_review`. Only for a classifier.
+        audit: the share of the other predictions that is sent to review too, among those with an
+            id. It needs `min_confidence`.
+        within: how long a record waits before it is learnt, as 0 if no label has come. Only for a
+            model of numbers, such as an A/B test.
+    """
+
+    wait: float | None = None
+    max_age: float | None = None
+    max_pending: int = 1_000_000
     max_pending_bytes: int = 256 << 20
-    max_remembered: int = 100_000  # learnt records, kept whole to make corrections
+    max_remembered: int = 100_000
     max_remembered_bytes: int = 64 << 20
-    expire_after: float | None = None  # forget a key that has been idle this long
-    drift_delta: float = 0.002  # ADWIN's sensitivity: larger notices sooner, and errs more
-    max_ids: int = 10_000_000  # records beyond those remembered, known again by a digest
-    max_remembered_age: float | None = None  # of a learnt record that is kept whole
-    min_confidence: float | None = None  # below which a prediction `needs_review`
-    audit: float = 0.0  # the share of the others that is sent to review too
-    within: float | None = None  # a record that has had no label for so long is learnt as 0
+    expire_after: float | None = None
+    drift_delta: float = 0.002
+    max_ids: int = 10_000_000
+    max_remembered_age: float | None = None
+    min_confidence: float | None = None
+    audit: float = 0.0
+    within: float | None = None
 
     adjustable: ClassVar = "max_remembered_age", "min_confidence", "audit"  # under stored state
 

@@ -72,7 +72,11 @@ def _call(function: Callable[..., float], *arguments: Any) -> float:
 
 
 class Categorical(Hypothesis):
-    """Each class has a fixed probability."""
+    """Each class has a fixed probability.
+
+    Args:
+        probabilities: by class. They must sum to 1.
+    """
 
     fields_read = ()
 
@@ -88,7 +92,11 @@ class Categorical(Hypothesis):
 
 
 class Bernoulli(Categorical):
-    """The label is true, or 1, with probability `p`."""
+    """The label is true, or 1, with probability `p`.
+
+    Args:
+        p: from 0 to 1.
+    """
 
     def __init__(self, p: float) -> None:
         require(0 <= p <= 1, "p", p, "from 0 to 1")
@@ -97,6 +105,13 @@ class Bernoulli(Categorical):
 
 
 class Gaussian(Hypothesis):
+    """The label is normally distributed, whatever the record.
+
+    Args:
+        mean: the label's mean.
+        stddev: its standard deviation, above zero.
+    """
+
     fields_read = ()
 
     def __init__(self, mean: float, stddev: float) -> None:
@@ -108,7 +123,11 @@ class Gaussian(Hypothesis):
 
 
 class Poisson(Hypothesis):
-    """The label is a count of events that come at this rate."""
+    """The label is a count of events that come at this rate.
+
+    Args:
+        rate: the mean count for one label, above zero.
+    """
 
     fields_read = ()
 
@@ -128,7 +147,12 @@ class Poisson(Hypothesis):
 
 
 class Distribution(Hypothesis):
-    """A distribution of `scipy.stats` by name, or a frozen one."""
+    """A distribution of `scipy.stats` by name, or a frozen one.
+
+    Args:
+        name: such as "gamma". Or a frozen distribution, which brings its own parameters.
+        args, kwargs: the parameters of a named distribution, as scipy takes them.
+    """
 
     fields_read = ()
 
@@ -160,7 +184,13 @@ class Distribution(Hypothesis):
 
 
 class Polynomial(Hypothesis):
-    """y = coefficients[0] + coefficients[1] x + ... plus Gaussian noise of stddev `noise`."""
+    """y = coefficients[0] + coefficients[1] x + ... plus Gaussian noise of stddev `noise`.
+
+    Args:
+        coefficients: from the constant term up.
+        noise: the standard deviation of the label about the curve, above zero.
+        field: the field that holds x. Without it, a record is a number or has only one field.
+    """
 
     needs_features = True
 
@@ -176,7 +206,13 @@ class Polynomial(Hypothesis):
 
 
 class Curve(Hypothesis):
-    """y = function(x) plus Gaussian noise of stddev `noise`. x is the record, or its `field`."""
+    """y = function(x) plus Gaussian noise of stddev `noise`. x is the record, or its `field`.
+
+    Args:
+        function: gives the label's mean. A string is an import path, "package.module:name".
+        noise: the standard deviation of the label about the curve, above zero.
+        field: a numeric field to pass as x, in place of the whole record.
+    """
 
     needs_features = True
 
@@ -192,7 +228,12 @@ class Curve(Hypothesis):
 
 
 class LogLikelihood(Hypothesis):
-    """`function(x, y)` is log p(y | x). It predicts only if `classes` lists the possible labels."""
+    """`function(x, y)` is log p(y | x). It predicts only if `classes` lists the possible labels.
+
+    Args:
+        function: takes a record and a label. A string is an import path, "package.module:name".
+        classes: the possible labels, or None if labels are numbers.
+    """
 
     def __init__(self, function: Function, classes: Sequence[Any] | None = None) -> None:
         self.function, self.classes = function, classes

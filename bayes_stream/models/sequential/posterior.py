@@ -59,6 +59,17 @@ class HypothesisPosterior(Model, base.Estimator):
 
     It is a river classifier or regressor, according to the labels that its hypotheses describe.
 
+    Args:
+        hypotheses: by name. Each is a kind from `bayes_stream.hypotheses`, a model (whose copy
+            learns), a frozen scipy distribution, or a function of x and y that gives log p(y | x).
+            They must all describe classes, or all numbers.
+        prior: a probability for every name, scaled to sum to one. It is uniform by default.
+        predict: "average" weighs all hypotheses by the posterior. "map" uses the most probable,
+            and "ml" the likeliest.
+        threshold: the probability, between 0.5 and 1, at which a hypothesis is the `decision`.
+        switch_rate: the chance, at each label, that the truth is drawn afresh from the prior. It
+            lets the posterior follow a world that changes, but rules out unlearning.
+
     >>> from bayes_stream.models.sequential.hypotheses import Bernoulli
     >>> model = HypothesisPosterior({"fair": Bernoulli(0.5), "loaded": Bernoulli(0.9)})
     >>> for _ in range(6):

@@ -1,8 +1,10 @@
 """The exact naive Bayes variants."""
 
 import copy
+import inspect
 import math
-from collections.abc import Collection, Hashable, Mapping
+import textwrap
+from collections.abc import Callable, Collection, Hashable, Mapping
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -26,6 +28,46 @@ ClassPrior = Literal["learnt", "uniform"] | Mapping[Any, float]
 DecisionRule = Literal["map", "ml"]
 Unseen = Literal["drop", "smooth"]
 ByClass = Mapping[Any, Mapping[Any, float]]
+
+_ARGS = {
+    "alpha": "added to every count. 1 is Laplace's smoothing, and 0 is none.",
+    "var_smoothing": "this share of the widest numeric field's variance is added to every"
+    " variance, as in scikit-learn. Lower it if fields differ hugely in scale.",
+    "types": '"text", "category", "number" or "count" by field, if values do not show it.'
+    ' The field "*" stands for all others.',
+    "class_prior": '"learnt" from the labels, "uniform", or {class: probability}. Given a dict,'
+    " a label outside it is refused.",
+    "decision": '"map", or "ml" to leave the class prior out of the probabilities. A dict as'
+    ' `class_prior` needs "map".',
+    "pseudo_counts": "a Dirichlet prior on top of `alpha`, as {field: {class: {value: count}}}."
+    " A class's counts apply from its first label.",
+    "unseen": '"drop" ignores a word or category never seen. "smooth" scores it at a count of'
+    " zero.",
+    "half_life": "a record's weight halves with every so many later labels. A model with one can"
+    " neither unlearn nor merge.",
+    "pairs": "whether two neighbouring words count as a word too.",
+    "stop_words": "words to ignore. Pairs that hold them still count.",
+    "vocabulary": "the only words to use.",
+    "keywords": "use only so many of the most informative words. Not with a `vocabulary`.",
+    "max_words": "the memory cap, at which the least informative words or categories are evicted.",
+}
+
+
+def _with_args[T: type](**own: str) -> Callable[[T], T]:
+    """Add `Args:` to a docstring, ahead of any example. `own` overrides the shared explanations."""
+
+    def document(cls: T) -> T:
+        if cls.__doc__:  # `python -OO` strips it
+            explained = _ARGS | own
+            fill = textwrap.TextWrapper(92, " " * 4, " " * 8).fill
+            args = (
+                fill(f"{name}: {explained[name]}") for name in inspect.signature(cls).parameters
+            )
+            prose, *example = inspect.cleandoc(cls.__doc__).partition("\n\n>>>")
+            cls.__doc__ = "\n".join([prose, "", "Args:", *args]) + "".join(example)
+        return cls
+
+    return document
 
 
 class ExactNB(NaiveBayes):
@@ -178,6 +220,10 @@ class _WordCounts(ExactNB):
         return {base.tags.POSITIVE_INPUT}
 
 
+@_with_args(
+    pseudo_counts="a Dirichlet prior on top of `alpha`, as {class: {word: count}}. A class's"
+    " counts apply from its first label."
+)
 class MultinomialNB(_WordCounts):
     """Each word is drawn from its class's vocabulary.
 
@@ -191,6 +237,7 @@ class MultinomialNB(_WordCounts):
     """
 
 
+@_with_args(pseudo_counts="must be None, as this variant takes none.")
 class BernoulliNB(_WordCounts):
     """Each word of the vocabulary is present or not, and an absent one is evidence too.
 
@@ -200,6 +247,7 @@ class BernoulliNB(_WordCounts):
     _variant = BERNOULLI
 
 
+@_with_args()
 class ComplementNB(_WordCounts):
     """The class whose complement, all other classes together, fits the record worst.
 
@@ -243,6 +291,7 @@ def _by_field(given: Mapping[str, ByClass] | None, types: Mapping[str, str]) -> 
     return {Field(name, kind(name)): by_class for name, by_class in (given or {}).items()}
 
 
+@_with_args()
 class CategoricalNB(ExactNB):
     """Each field takes one of a set of values.
 
@@ -266,11 +315,9 @@ class CategoricalNB(ExactNB):
         self._configure(types, counting(half_life, max_words), _by_field(pseudo_counts, types))
 
 
+@_with_args()
 class GaussianNB(ExactNB):
-    """Each field is normally distributed within a class.
-
-    As in scikit-learn, `var_smoothing` times the widest field's variance is added to every one.
-    """
+    """Each field is normally distributed within a class."""
 
     def __init__(
         self,
@@ -284,6 +331,7 @@ class GaussianNB(ExactNB):
         self._configure({"*": "number"}, counting(half_life, MAX_WORDS), {})
 
 
+@_with_args()
 class MixedNB(ExactNB):
     """Multinomial texts, categorical categories and Gaussian numbers in one record.
 
