@@ -37,6 +37,7 @@ _THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
 _SCALARS = {str, float, int, bool, bytes, type(None)}
 _BOOLEANS, _FLOATS = (bool, np.bool_), (float, np.floating)
 _NUMBERS: Any = (float, int, Real, np.bool_)
+_last_packed: list[tuple[Any, Any]] = [(None, None)]
 
 
 class Field(NamedTuple):
@@ -221,6 +222,21 @@ class Fields:
 
     def pack(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
         """Pack records. Those marked as `learnt` add their new fields, unless any is refused."""
+        if len(records) == 1 and type(record := records[0]) is dict:
+            return self._pack_one(record, learnt)
+        return self._pack(records, learnt)
+
+    def _pack_one(self, record: dict[Any, Any], learnt: Sequence[Any]) -> Packed:
+        """A record is usually learnt just after it is predicted, so the last one is kept."""
+        types, (last, packed) = [*map(type, record.values())], _last_packed[0]
+        if (given := (self, types, [*record], [*record.values()])) != last:
+            packed = self._pack([record], learnt)
+            is_whole = len(packed.parts) == len(record) - types.count(type(None))
+            if is_whole and _SCALARS.issuperset(types) and not self._embed:
+                _last_packed[0] = given, packed
+        return packed
+
+    def _pack(self, records: Sequence[Record], learnt: Sequence[Any]) -> Packed:
         if self.are_texts(records) and (place := self.place_of_text(learnt)):
             return pack_texts(records, *place)  # type: ignore[arg-type]
         known, width = len(self.known), self.width

@@ -72,8 +72,8 @@ def _allow_for_review(reports: Reports, reviews: Sequence[Any]) -> None:
             unlabelled, expected = review.beyond_labels()
             right = reports.wholes[_CORRECT, index] + expected
             reports.ratios[_ACCURACY, index] = right / (scored + unlabelled)
-            if (recent := review.recent_accuracy) is not None:
-                reports.ratios[_RECENT_ACCURACY, index] = recent
+            earlier = reports.ratios[_RECENT_ACCURACY, index]
+            reports.ratios[_RECENT_ACCURACY, index] = review.recent_accuracy(scored, earlier)
 
 
 def reports_now(learners: Sequence[Learner], brief: bool = False, standings: Any = None) -> Reports:

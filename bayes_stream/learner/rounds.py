@@ -15,12 +15,12 @@ from bayes_stream.compiled import quietly
 from bayes_stream.learner.intake.joining import Step
 from bayes_stream.learner.learner import Turn, Work
 from bayes_stream.learner.output import Output, forecast_columns, predictions_of
-from bayes_stream.learner.overlap import overlapped
 from bayes_stream.learner.quality.drift import ANSWER, MISS, Change
 from bayes_stream.learner.quality.judging import Judged, Steps
 from bayes_stream.learner.quality.review import ACT, Review, routes_of
 from bayes_stream.learner.reporting import model_figures, reports_on
 from bayes_stream.models.base import Turns
+from bayes_stream.overlap import overlapped
 
 _STEPS = 1000  # in a round, roughly
 _ENDED: Any = object()

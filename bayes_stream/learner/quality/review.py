@@ -79,7 +79,9 @@ class Review(msgspec.Struct):
         count, expected = self._expected(0)
         return count - self.sums[0, :, _SCORED].sum(), expected - self.sums[0, :, _RIGHT].sum()
 
-    @property
-    def recent_accuracy(self) -> float | None:
-        count, expected = self._expected(1)
-        return expected / count if count else None
+    def recent_accuracy(self, scored: int, of_labels: float) -> float:
+        """Labels that were `scored` before review began stand in for as long as they are recent."""
+        (count, expected), fading = self._expected(1), FADING[1]
+        earlier = max(scored - self.sums[0, :, _SCORED].sum(), 0)
+        left = fading ** self.sums[0, :, _PREDICTED].sum() * (1 - fading**earlier) / (1 - fading)
+        return (expected + left * of_labels) / (count + left) if count else of_labels

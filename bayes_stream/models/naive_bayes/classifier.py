@@ -20,6 +20,7 @@ from bayes_stream.models.naive_bayes.evidence import TURN, Counting, Evidence
 from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts, together
 from bayes_stream.models.naive_bayes.table import readout
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
+from bayes_stream.overlap import overlapped
 
 MAX_WORDS = 1 << 20
 _TEXTS_AT_ONCE, _MOST_BEGINNINGS = 1000, 32
@@ -213,19 +214,28 @@ class NaiveBayes(Model, base.Classifier):
     def _in_blocks(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
     ) -> Forecasts:
-        """Texts go a few at a time, which keeps them in the processor's cache. Other records are
-        all packed before any is learnt, since one may be refused."""
-        if len(xs) <= _TEXTS_AT_ONCE or not self._fields.are_texts(xs):
-            block = self._block(xs, ys, weights)
-            blocks, steps = iter([block]), block.steps
-        else:
+        """Texts go a few at a time, and the next are packed while a thread learns the last. Other
+        records are all packed before any is learnt, since one may be refused."""
+        threaded = len(xs) > _TEXTS_AT_ONCE and self._fields.are_texts(xs)
+        if threaded:
             self._add_classes(self._new_classes(ys, weights))
             blocks = self._text_blocks(xs, weights, steps := self._steps(ys, weights))
-        posteriors, start = np.zeros((len(xs), len(self.classes_))), 0
-        for block in blocks:
-            rows = posteriors[start : (start := start + len(block.steps))]
-            rows.fill(ABSENT)
-            self._run(block, rows)
+        else:
+            block = self._block(xs, ys, weights)
+            blocks, steps = iter([block]), block.steps
+        posteriors = np.empty((len(xs), len(self.classes_)))
+
+        def with_rows() -> Iterator[tuple[PackedSteps, Array]]:
+            start = 0
+            for block in blocks:
+                (rows := posteriors[start : (start := start + len(block.steps))]).fill(ABSENT)
+                yield block, rows
+
+        def run(work: tuple[PackedSteps, Array]) -> Array:
+            self._run(*work)
+            return work[1]
+
+        for rows in (overlapped if threaded else map)(run, with_rows()):
             if absent > ABSENT:
                 np.maximum(rows, absent, out=rows)
         return self._forecasts(posteriors, steps)
@@ -241,7 +251,7 @@ class NaiveBayes(Model, base.Classifier):
             part = slice(start, start + _TEXTS_AT_ONCE)
             packed = self._fields.pack(texts[part], weights[part])
             mark_parts(steps[part], packed.ends)
-            yield PackedSteps(packed, steps[part], self._fields.known, self.classes_)
+            yield PackedSteps(packed, steps[part], self._fields.known.copy(), self.classes_)
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
         self._evidence.run(block, 0, len(block.steps), posteriors)

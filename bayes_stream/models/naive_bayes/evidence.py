@@ -102,7 +102,7 @@ class Evidence(abc.ABC):
             self._recounted()
         if room.is_wasteful(self.table.tally):
             self.table = upkeep.packed(self.table)
-        self._about_to_learn(groups, int(step["repeats"]))
+        self._about_to_learn(bag, groups, step)
 
     def _keep_up(self, new_words: int) -> bool:
         tally = self.table.tally[0]
@@ -116,7 +116,7 @@ class Evidence(abc.ABC):
             upkeep.select_keywords(self.table, self.counting.keywords or 0)
         return rescaling or evicting or selecting
 
-    def _about_to_learn(self, groups: Array, repeats: int) -> None:  # noqa: B027
+    def _about_to_learn(self, bag: Bag, groups: Array, step: Any) -> None:  # noqa: B027
         """A subclass's own upkeep."""
 
     def _evicted(self, new_rows: Array) -> None:  # noqa: B027

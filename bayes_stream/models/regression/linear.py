@@ -97,6 +97,15 @@ class BayesianRegression(StudentRegressor):
     a sequence or a dict; a missing field counts as zero. With `noise_variance=None` the noise is
     integrated out under the prior 1/σ², and `prior_variance` is in units of σ².
 
+    Args:
+        degree: the highest power of each field.
+        prior_variance: of the coefficients: one number, or a covariance matrix.
+        prior_mean: of the coefficients: one number, or one for each.
+        noise_variance: of y about the curve, if it is known.
+        intercept: whether there is a constant.
+        fields: the only fields that a record may have, in the order of a sequence's numbers.
+        half_life: the number of labels after which a record counts half. None forgets nothing.
+
     >>> model = BayesianRegression(prior_variance=1, noise_variance=1, intercept=False)
     >>> model.learn_one(1, 2)
     >>> [round(value, 6) for value in model.predict_distribution_one(1)]

@@ -182,7 +182,12 @@ def _predict_and_learn(
 class PolynomialPosterior(StudentRegressor):
     """The posterior over the degree of a curve through noisy points, and predictions from it.
 
-    `hyperparameters="best"` predicts from the degree, noise and width of greatest evidence.
+    Args:
+        max_degree: the highest degree that is weighed.
+        hyperparameters: "integrate" averages over the degree, the noise and the prior's width.
+            "best" predicts from those of greatest evidence.
+        field: the one that holds x, if records have several.
+        half_life: the number of labels after which a point counts half. None forgets nothing.
 
     >>> model = PolynomialPosterior()
     >>> for x in range(30):

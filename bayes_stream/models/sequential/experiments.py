@@ -195,6 +195,7 @@ class ABTest(Regressor):
         chances, losses = _standings(np.sort(self._rules.sign * quantiles[:, :-2]))
         named = next((name for name in own if name.casefold() == "control"), next(iter(own)))
         base = own[name][MEAN] if (name := self.control or named) in own else math.nan
+        base = base or math.nan
         rows = zip(own, np.array([*own.values()])[:, :2], quantiles[:, -2:], chances, losses)
         return {
             name: Arm(

@@ -55,3 +55,16 @@ def test_settings_that_cannot_work_are_refused():
         Policy(min_confidence=95)
     with pytest.raises(ValueError, match="predicts classes"):
         Driver(bs.BayesianRegression(), min_confidence=0.9)
+
+
+def test_recent_accuracy_does_not_start_afresh_when_review_begins():
+    before = Driver().feed(*EVENTS[:1000])
+    after = Driver(min_confidence=0.9)
+    after.log = before.log
+    wrong = [
+        event | {"label": f"c{(int(event['label'][1]) + 1) % 6}"} for event in EVENTS[1000:1004]
+    ]
+    after.restart().feed(*wrong)
+    assert after.report["recent_accuracy"] == pytest.approx(
+        before.report["recent_accuracy"], abs=0.03
+    )

@@ -296,3 +296,13 @@ def test_a_data_frame_is_read_by_row():
     rows, labels = [{"a": "x", "b": 1.0}, {"a": "y", "b": 3.0}], ["p", "q"]
     framed = fit(bs.MixedNB(), pd.DataFrame(rows, index=[7, 9]), pd.Series(labels))
     assert framed.to_bytes() == fit(bs.MixedNB(), rows, labels).to_bytes()
+
+
+def test_a_record_that_changes_between_calls_is_read_again():
+    model, record = bs.MixedNB(), {"size": 1}
+    model.learn_one(record, "a")
+    for value in True, 3:
+        model.predict_proba_one(record)
+        record["size"] = value
+        model.learn_one(record, "a")
+    assert (model.counts("size"), model.gaussians("size")) == ({"true": {"a": 1}}, {"a": (2, 1)})

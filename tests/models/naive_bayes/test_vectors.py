@@ -85,3 +85,13 @@ def test_a_small_model_has_no_covariance():
     xs, ys = streams.vectors(20, width=768)
     (model := bs.AutoNB()).predict_learn_many(xs, ys)
     assert model.nbytes < 768 * 768 * 4 / 5
+
+
+@pytest.mark.parametrize("classes", [2, 3, 5])
+def test_with_one_vector_for_each_class_the_last_is_not_favoured(classes):
+    rng, model = np.random.default_rng(0), bs.AutoNB()
+    centres = rng.normal(size=(classes, 64)) + 2
+    for label, centre in enumerate(centres):
+        model.learn_one({"v": centre}, label)
+    near = 0.3 * centres + 0.7 * (rng.normal(size=centres.shape) + 2)
+    assert [model.predict_one({"v": vector}) for vector in near] == list(range(classes))

@@ -73,16 +73,16 @@ class AutoEvidence(Evidence):
         meaning.score(whitened, sizes, bag.vector, unit, scores)
         return self.confidence.calibration[-1, SHAPES:] @ scores
 
-    def _about_to_learn(self, groups: Array, repeats: int) -> None:
-        lot = sample.lot_of(int(self.table.tally["labels"][0]) - repeats)
+    def _about_to_learn(self, bag: Bag, groups: Array, step: Any) -> None:
+        lot = sample.lot_of(int(self.table.tally["labels"][0] - step["repeats"]))
         self.sample = sample.thinned(self.sample, groups, lot)
         tally = self.meaning.tally[0]
         if VECTOR in groups["kind"] and tally["labels"] >= tally["renew_at"]:
-            self._renew()
+            self._renew(bag.vector[0, : self.meaning.sums.shape[1]], max(step["weight"], 0))
 
-    def _renew(self) -> None:
+    def _renew(self, *coming: Any) -> None:
         scale = float(self.table.tally["scale"][0])
-        self.meaning, self.scatter = meaning.renewed(self.meaning, self.scatter, scale)
+        self.meaning, self.scatter = meaning.renewed(self.meaning, self.scatter, scale, *coming)
 
     def erase(self, record: Packed, weight: float) -> None:
         super().erase(record, weight)

@@ -181,20 +181,23 @@ def folded(meaning: Meaning, scatter: Array) -> Array:
     return padded(scatter, width, width) + more
 
 
-def renewed(meaning: Meaning, scatter: Array, scale: float) -> tuple[Meaning, Array]:
+def renewed(
+    meaning: Meaning, scatter: Array, scale: float, coming: Any = 0, weight: float = 0
+) -> tuple[Meaning, Array]:
     """The covariance is shrunk towards a multiple of the identity, as if by as many records as the
-    vectors have numbers. `scale` is the weight of a record now."""
+    vectors have numbers. `scale` is the weight of a record now. The centre takes in the vector
+    that is `coming` to be learnt, or among few classes that one's would stand out."""
     from scipy.linalg import cholesky, lapack
 
     tally, weights, width = meaning.tally[0], meaning.sizes[:, WEIGHT], meaning.sums.shape[1]
-    labels, total = int(tally["labels"]), max(weights.sum(), 1e-300)
-    centre, freedom = (
-        meaning.sums.sum(axis=0) / total,
-        (total - weights.clip(0, scale).sum()) / scale,
-    )
-    overall = tally["squares"] / total - centre @ centre  # stands in for one deviation
+    labels, coming = int(tally["labels"]), np.asarray(coming, float)
+    total = max(weights.sum() + weight * scale, 1e-300)
+    centre = (meaning.sums.sum(axis=0) + weight * scale * coming) / total
+    square = (tally["squares"] + weight * scale * np.sum(coming**2)) / total
+    freedom = (weights - weights.clip(0, scale)).sum() / scale
+    overall = square - centre @ centre  # stands in for one deviation
     variance = max(tally["spread"] / scale + overall, 0) / (freedom + 1) / width
-    variance = max(variance, 1e-12 * tally["squares"] / total) or 1.0
+    variance = max(variance, 1e-12 * square) or 1.0
     tally["unit"], matrix = variance**-0.5, np.zeros((0, width))
     means = (meaning.sums - np.outer(weights, centre)) * tally["unit"]
     if labels >= _FOR_A_MATRIX:
