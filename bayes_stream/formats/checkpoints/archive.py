@@ -6,6 +6,7 @@ has none is written again. Both only grow, so either can be read as it was at an
 
 import os
 import sqlite3
+import weakref
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -62,12 +63,9 @@ class Archive:
     def __init__(self, log: Path, size: int, covered: int, database: sqlite3.Connection) -> None:
         self.covered = covered  # how much of the log its index has
         self._log, self._size, self._database = log, size, database
+        weakref.finalize(self, database.close)
         self._file = os.open(log, os.O_RDONLY)
-
-    def __del__(self) -> None:
-        self._database.close()
-        if hasattr(self, "_file"):
-            os.close(self._file)
+        weakref.finalize(self, os.close, self._file)
 
     @classmethod
     def open(cls, log: Path, size: int) -> Archive | None:
