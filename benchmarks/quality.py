@@ -12,7 +12,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import bayes_stream as bs
-from bayes_stream.learner.quality.drift import ErrorWatch
+from bayes_stream.learner.quality.drift import MISS, ErrorWatch
 from bayes_stream.models.base import ABSENT
 from benchmarks import vowpal
 from tests.learners import Driver
@@ -138,7 +138,7 @@ def drift(data, scratch):
         delays.append(
             next(
                 c.at + 1 - steady
-                for c in ErrorWatch(0.002).watch(misses.tolist())
+                for c in ErrorWatch(0.002).watch(misses.astype(MISS).tobytes())
                 if c.at >= steady
             )
         )
