@@ -11,11 +11,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any, cast
 
+import llvmlite.binding as llvm
 import numba
 import numpy as np
-from numba.core import caching
+from numba.core import caching, codegen, compiler, registry
 from numba.core.runtime import rtsys
 
 Array = np.ndarray[Any, Any]
@@ -109,11 +111,76 @@ class _Cache(caching.FunctionCache):
             super().save_overload(signature, code)
 
 
+def _optimiser(machine: Any, level: int, unrolling: bool) -> Any:
+    tuning = llvm.create_pipeline_tuning_options(speed_level=level)
+    tuning.loop_vectorization, tuning.slp_vectorization = True, False
+    tuning.loop_unrolling = tuning.loop_interleaving = unrolling
+    return llvm.create_pass_builder(machine, tuning)
+
+
+class _Code(codegen.JITCodeLibrary):
+    """Numba would optimise a function twice and make its machine code, and then do both again in
+    each caller. Here that is done once, in the kernel that Python calls.
+
+    Unrolled loops would double its size, and only those of arithmetic gain by it. So a function
+    that may use fast arithmetic is unrolled beforehand.
+    """
+
+    def __init__(self, generator: Any, name: str, flags: Any) -> None:
+        super().__init__(generator, name)
+        self._is_part, self._is_arithmetic = flags.no_cpython_wrapper, bool(flags.fastmath)
+        self.enable_object_caching()
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+        for function in module.functions:
+            if not function.is_declaration:
+                optimiser = _optimiser(self._codegen._tm, 1, unrolling=True)
+                optimiser.getFunctionPassManager().run(function, optimiser)
+
+    def _optimize_final_module(self) -> None:
+        if self._is_arithmetic or not self._is_part:
+            optimiser = _optimiser(self._codegen._tm, 3, unrolling=self._is_arithmetic)
+            optimiser.getModulePassManager().run(self._final_module, optimiser)
+
+    def _finalize_final_module(self) -> None:
+        if not self._is_part:
+            super()._finalize_final_module()
+        self._finalized = True
+
+    @property
+    def codegen(self) -> Any:
+        """A part has no machine code, so nowhere to keep the objects that Python would need."""
+        return SimpleNamespace(set_env=lambda *_: None) if self._is_part else self._codegen
+
+
+class _Compiler(compiler.Compiler):
+    def compile_extra(self, function: Callable[..., Any]) -> Any:
+        state = self.state
+        state.library = _Code(state.targetctx.codegen(), function.__qualname__, state.flags)
+        return super().compile_extra(function)
+
+
+class _Kernel(registry.CPUDispatcher):
+    """To another kernel, it is a part like any other."""
+
+    def __init__(self, function: Callable[..., Any], **options: bool) -> None:
+        given = _OPTIONS | options | {"nopython": True, "fastmath": False}
+        super().__init__(function, targetoptions=given, pipeline_class=_Compiler)
+        self._cache, self._options = _Cache(function), options
+
+    @functools.cached_property
+    def _part(self) -> Any:
+        return inlined(self.py_func, **self._options)
+
+    @property
+    def _numba_type_(self) -> Any:
+        return self._part._numba_type_
+
+
 def kernel[Function: Callable[..., Any]](function: Function, **options: bool) -> Function:
     """Compile a function that Python calls, and keep the machine code on disk."""
-    dispatcher = numba.njit(fastmath=False, **_OPTIONS | options)(function)
-    dispatcher._cache = _Cache(function)
-    return cast(Function, dispatcher)
+    return cast(Function, _Kernel(function, **options))
 
 
 def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
@@ -132,10 +199,10 @@ def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
-def inlined[Function: Callable[..., Any]](function: Function, fastmath: Any = False) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:
     """Compile a function that only kernels call."""
-    compile_ = numba.njit(no_cpython_wrapper=True, fastmath=fastmath, **_OPTIONS)
-    return cast(Function, compile_(function))
+    given = _OPTIONS | {"no_cpython_wrapper": True, "fastmath": False} | options
+    return cast(Function, numba.njit(pipeline_class=_Compiler, **given)(function))
 
 
 def called[Function: Callable[..., Any]](function: Function) -> Function:

@@ -98,12 +98,22 @@ def weigh(bag: Bag, groups: Array) -> None:
 
 
 @inlined
-def _rates(table: Table, feature: Any, unit: Any) -> tuple[Any, Any, Any]:
+def _rates(table: Table, feature: Any, unit: Any) -> tuple[Any, Any, Any, Any]:
     """A word's weight in the record, and what each count and each error adds to a score."""
     word, value = table.words[np.uint64(feature.row)], _single(feature.value)
     per_count = value * unit / (_single(word.total) * unit + _single(PRIOR_COUNT))
     per_error = value * unit / np.sqrt(word.surprise * unit + _single(PRIOR_SURPRISE))
-    return value, per_count, per_error
+    return value, unit / _single(ALPHA), per_count, per_error
+
+
+@fused
+def _add_cell(
+    table: Table, cell: Any, label: Any, rates: Any, likelihood: Array, share: Array, errors: Array
+) -> None:
+    (value, smoothed, per_count, per_error), count = rates, _single(table.counts[cell])
+    likelihood[label] += value * rough_log(_single(1) + count * smoothed)
+    share[label] += per_count * count
+    errors[label] += per_error * table.extras[cell]
 
 
 @fused
@@ -122,14 +132,15 @@ def _score_counted(table: Table, bag: Bag, group: Any, places: Array, scores: Ar
             continue
         word = table.words[np.uint64(feature.row)]
         mass, known = mass + feature.value, known + feature.value**2
-        value, per_count, per_error = _rates(table, feature, unit)
-        first, dense = np.uint64(word.first_cell), is_dense(table, word)
-        for cell in cells_of(word):
-            whose = cell - first if dense else np.uint64(table.labels[cell])
-            count = _single(table.counts[cell])
-            likelihood[whose] += value * rough_log(_single(1) + count * (unit / _single(ALPHA)))
-            share[whose] += per_count * count
-            errors[whose] += per_error * table.extras[cell]
+        rates, first = _rates(table, feature, unit), np.uint64(word.first_cell)
+        if is_dense(table, word):  # apart, so that its loop uses vector instructions
+            for label in range(np.uint64(classes)):
+                _add_cell(table, first + label, label, rates, likelihood, share, errors)
+        else:
+            for cell in cells_of(word):
+                _add_cell(
+                    table, cell, np.uint64(table.labels[cell]), rates, likelihood, share, errors
+                )
     if mass == 0:
         return 0.0
     totals, slope = table.totals[field], 1 / (ALPHA * table.sizes[field] * table.tally[0].scale)

@@ -85,7 +85,7 @@ def _score_with_logs(variant: int, table: Table, feature: Any, alpha: float, sco
         scores[label] += feature.value * log(ratio)
 
 
-@inlined
+@fused
 def _score_product(
     variant: int, table: Table, bag: Bag, common: Array, rest: Array, alpha: float, scores: Array
 ) -> None:
