@@ -183,7 +183,7 @@ def kernel[Function: Callable[..., Any]](function: Function, **options: bool) ->
     return cast(Function, _Kernel(function, **options))
 
 
-def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
+def fixed_kernel[Function: Callable[..., Any]](function: Function) -> Function:
     """As `kernel`, for one whose arguments always have the same types.
 
     Only the first call checks them: with many arrays, that takes longer than a record does.
@@ -191,12 +191,12 @@ def fixed_kernel(function: Callable[..., None]) -> Callable[..., None]:
     dispatcher: Any = kernel(function)
     entry = None
 
-    def call(*arguments: Any) -> None:
+    def call(*arguments: Any) -> Any:
         nonlocal entry
         entry = entry or dispatcher.compile(tuple(map(numba.typeof, arguments)))
-        entry(*arguments)
+        return entry(*arguments)
 
-    return call
+    return cast(Function, call)
 
 
 def inlined[Function: Callable[..., Any]](function: Function, **options: Any) -> Function:

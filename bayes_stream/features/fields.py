@@ -3,7 +3,9 @@
 import hashlib
 import struct
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from numbers import Real
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,7 +27,7 @@ _MOST_PLACES = 3 * MAX_FIELDS  # a field has one for each type that it has had
 MAX_NUMBER = 1e100  # its square, summed over any stream, is still finite
 MAX_COUNT = 1e15
 LONGEST_WORD = 128  # bytes
-_SPACES_IN_TEXT = 4
+_SPACES_IN_TEXT, _SHORT = 4, 64
 
 PART = np.dtype(
     [("end", "i8"), ("value", "f8"), ("kind", "i4"), ("field", "i4"), ("partner", "i8")]
@@ -33,6 +35,7 @@ PART = np.dtype(
 _pack_part = struct.Struct("=qdiiq").pack
 NO_PARTNER = -1
 _Part = tuple[tuple[str, int], int, bytes, float]
+_field_of = itemgetter(0)
 _THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
 _SCALARS = {str, float, int, bool, bytes, type(None)}
 _BOOLEANS, _FLOATS = (bool, np.bool_), (float, np.floating)
@@ -129,7 +132,7 @@ class Fields:
 
     def of(self, record: Record) -> Hashable:
         """Equal for records that have the same fields."""
-        return TEXT if type(record) is str else frozenset(part[0] for part in self._parts(record))
+        return TEXT if type(record) is str else frozenset(map(_field_of, self._parts(record)))
 
     def add(self, field: Field) -> None:
         if field in self._places or field.kind in (PAIR, BIN):
@@ -154,35 +157,18 @@ class Fields:
         counts: list[_Part] = []
         for name, value in record.items():
             kind = self._kinds.get(name, self.other_kind)
-            if type(value) not in _SCALARS and self._is_vector(value, kind):
+            if type(value) is str and len(value) <= _SHORT and type(name) is str:
+                parts.append(_short_part(name, value, kind))
+            elif type(value) not in _SCALARS and self._is_vector(value, kind):
                 parts.append(self._vector_part(value, parts))
-                continue
-            if type(value) is list and kind != NUMBER:
-                field = name if isinstance(name, str) else f"\0{name!r}", CATEGORY
-                names = dict.fromkeys(map(category, value))
+            elif type(value) is list and kind != NUMBER:
+                field, names = (_field_name(name), CATEGORY), dict.fromkeys(map(category, value))
                 parts += [(field, CATEGORY, token(each), 1.0) for each in names]
-                continue
-            if value is None or (value != value and kind != COUNT):  # NaN is a missing value
-                continue
-            if type(value) is bytes:
-                value, kind = value.decode(errors="replace"), TEXT if kind is None else kind
-            if kind is None:
-                kind = NUMBER if type(value) is float else _kind_of(name, value)
-            label = name if isinstance(name, str) else f"\0{name!r}"
-            if kind == NUMBER:
-                if not (type(value) is float and -MAX_NUMBER <= value <= MAX_NUMBER):
-                    value = checked_number(name, value, -MAX_NUMBER, MAX_NUMBER)
-                parts.append(((label, NUMBER), NUMBER, b"", value))
-            elif kind == CATEGORY:
-                parts.append(((label, CATEGORY), CATEGORY, token(category(value)), 1.0))
-            elif kind == TEXT:
-                parts.append(((label, TEXT), TEXT, folded(spelling(value)), 1.0))
-            elif kind == VECTOR:
-                raise ValueError(f"field {name!r} must be a vector, got {value!r:.80}")
-            elif isinstance(value, str):
-                parts.append((_THE_TEXT, TEXT, folded(value), 1.0))
-            elif count := checked_number(name, value, 0, MAX_COUNT):
-                counts.append((_THE_TEXT, COUNT, token(label), count))
+            elif value is not None and (value == value or kind == COUNT):  # NaN is a missing value
+                if kind != COUNT or isinstance(value, str | bytes):
+                    parts.append(_part(name, value, kind))
+                elif count := checked_number(name, value, 0, MAX_COUNT):
+                    counts.append((_THE_TEXT, COUNT, token(_field_name(name)), count))
         # A field is weighed as a whole, so no other may come between its parts.
         if self._takes_counts:
             return counts + sorted(parts, key=lambda part: part[0] != _THE_TEXT)
@@ -262,19 +248,44 @@ class Fields:
         size = largest = 0
         for record, learning in zip(records, learnt):
             parts, before = self._parts(record), size
-            if learning and (new := [part[0] for part in parts if part[0] not in places]):
+            if learning and not all(map(places.__contains__, map(_field_of, parts))):
                 # Sorted, so that the order of a dict's keys does not matter.
-                for field in sorted(new, key=lambda field: (field[0].casefold(), field)):
+                for field in sorted(map(_field_of, parts), key=lambda f: (f[0].casefold(), f)):
                     self.add(Field(*field))
             for field, kind, spelt, number in parts:
                 if place := places.get(field):
                     size += len(spelt)
                     spellings.append(spelt)
-                    packed.append(_pack_part(size, number, kind, *place))
+                    packed.append(_pack_part(size, number, kind, place[0], place[1]))
             largest = max(largest, size - before + len(parts))
             ends.append(len(packed))
         as_array = np.frombuffer(bytearray().join(packed), PART)
         return Packed(b"".join([*spellings, SPARE]), as_array, ends, largest)
+
+
+def _field_name(name: Hashable) -> str:
+    return name if isinstance(name, str) else f"\0{name!r}"
+
+
+def _part(name: Hashable, value: Any, kind: int | None) -> _Part:
+    """Of one number, category or text."""
+    label = name if type(name) is str else _field_name(name)
+    if type(value) is bytes:
+        value, kind = value.decode(errors="replace"), TEXT if kind is None else kind
+    if kind is None:
+        kind = NUMBER if type(value) is float else _kind_of(name, value)
+    if kind == NUMBER:
+        if not (type(value) is float and -MAX_NUMBER <= value <= MAX_NUMBER):
+            value = checked_number(name, value, -MAX_NUMBER, MAX_NUMBER)
+        return (label, NUMBER), NUMBER, b"", value
+    if kind == CATEGORY:
+        return (label, CATEGORY), CATEGORY, token(category(value)), 1.0
+    if kind == VECTOR:
+        raise ValueError(f"field {name!r} must be a vector, got {value!r:.80}")
+    return (label, TEXT) if kind == TEXT else _THE_TEXT, TEXT, folded(spelling(value)), 1.0
+
+
+_short_part = lru_cache(1 << 14)(_part)  # a table's categories come again and again
 
 
 def _as_dict(record: Any) -> Mapping[Any, Any]:

@@ -17,7 +17,7 @@ from bayes_stream.models.base import ABSENT, Accepted, Forecasts, Model, Turns, 
 from bayes_stream.models.checks import check_half_life, checked_weight, require
 from bayes_stream.models.descriptions import as_key
 from bayes_stream.models.naive_bayes.evidence import TURN, Counting, Evidence
-from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts, together
+from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts, one_step, together
 from bayes_stream.models.naive_bayes.table import readout
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 from bayes_stream.overlap import overlapped
@@ -103,7 +103,7 @@ class NaiveBayes(Model, base.Classifier):
 
     def learn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
         """Learn that a text or a dict of features is of class `y`, with weight `w`."""
-        self._run(self._block((x,), (y,), (checked_weight(w),)), _NO_POSTERIORS)
+        self._run(self._step(x, y, checked_weight(w)), _NO_POSTERIORS)
 
     def unlearn_one(self, x: Record, y: Any, w: float = 1.0) -> None:
         """Take back `learn_one` with the same arguments."""
@@ -111,13 +111,13 @@ class NaiveBayes(Model, base.Classifier):
             raise ValueError("a model with a half_life cannot unlearn: the record has faded")
         if y not in self._labels:
             raise ValueError(f"cannot unlearn a record of class {y!r}: none was learnt")
-        self._run(self._block((x,), (y,), (-checked_weight(w),)), _NO_POSTERIORS)
+        self._run(self._step(x, y, -checked_weight(w)), _NO_POSTERIORS)
 
     def predict_proba_one(self, x: Record, **kwargs: Any) -> dict[Any, float]:
         """The probability of each class; empty while nothing has been learnt."""
         posteriors = np.empty((1, len(self.classes_)))
         posteriors.fill(ABSENT)
-        self._run(self._block((x,), (None,), (0.0,)), posteriors)
+        self._run(self._step(x, None, 0.0), posteriors)
         row = posteriors.tolist()[0]
         if ABSENT in row:
             return {name: p for name, p in zip(self.classes_, row) if p != ABSENT}
@@ -269,12 +269,15 @@ class NaiveBayes(Model, base.Classifier):
         )
         packed = self._fields.pack(xs, weights)
         self._add_classes(new)
-        if len(ys) == 1:
-            step = 0, packed.ends[0], self._labels.get(ys[0], -1), weights[0], 0, 0, 0, 0, 0
-            steps = np.array([step], STEP)
-        else:
-            steps = self._steps(ys, weights)
-            mark_parts(steps, packed.ends)
+        mark_parts(steps := self._steps(ys, weights), packed.ends)
+        return PackedSteps(packed, steps, self._fields.known, self.classes_)
+
+    def _step(self, x: Record, y: Any, weight: float) -> PackedSteps:
+        """A block of one. For a class that is known, it spares NumPy's fixed costs."""
+        if (label := self._labels.get(y, -1)) < 0 and weight:
+            return self._block((x,), (y,), (weight,))
+        packed = self._fields.pack((x,), (weight,))
+        steps = one_step(packed.ends[0], label, weight)
         return PackedSteps(packed, steps, self._fields.known, self.classes_)
 
     def _steps(self, ys: Sequence[Any], weights: Sequence[float]) -> Array:

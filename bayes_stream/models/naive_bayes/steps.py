@@ -1,5 +1,6 @@
 """What a kernel is to do with each of some packed records."""
 
+import struct
 from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import Any, NamedTuple
@@ -25,6 +26,7 @@ STEP = np.dtype(
     ],
     align=True,
 )
+_pack_step = struct.Struct(f"=qqqd{STEP.itemsize - 32}x").pack
 
 
 class PackedSteps(NamedTuple):
@@ -32,6 +34,10 @@ class PackedSteps(NamedTuple):
     steps: Array
     fields: Sequence[Field]  # all that the model will have by the end of the block
     classes: Sequence[Hashable]
+
+
+def one_step(parts: int, label: int, weight: float) -> Array:
+    return np.frombuffer(bytearray(_pack_step(0, parts, label, weight)), STEP)
 
 
 def mark_parts(steps: Array, ends: Any) -> None:

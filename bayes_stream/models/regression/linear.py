@@ -2,16 +2,18 @@
 
 import copy
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 from itertools import repeat
 from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel
+from bayes_stream.compiled import Array, fixed_kernel, inlined
 from bayes_stream.features.fields import MAX_NUMBER
+from bayes_stream.instructions import on_stack
 from bayes_stream.models.base import Forecasts
-from bayes_stream.models.checks import fading, require
+from bayes_stream.models.checks import checked_weight, fading, require
 from bayes_stream.models.descriptions import as_key
 from bayes_stream.models.regression.factor import (
     absorb,
@@ -24,70 +26,91 @@ from bayes_stream.models.regression.factor import (
 from bayes_stream.models.regression.numeric import (
     LOG_DENSITY,
     MEAN,
+    NO_FORECASTS,
     STDDEV,
     StudentRegressor,
     number,
 )
 
 MAX_COEFFICIENTS = 1000
-_SEQUENCES, _ZEROS = (list, tuple, np.ndarray), repeat(0.0)
-_SPREAD, _FREEDOM = 3, 4  # further columns of the kernel's output
+_SEQUENCES, _MAPPINGS, _ZEROS = (list, tuple, np.ndarray), (dict, Mapping), repeat(0.0)
+_LONGEST_ROW = 10_000  # settings may name more fields than records may bring
+_Forecast = tuple[float, float, float, float]  # mean, stddev, squared scale and degrees of freedom
 
 
 @inlined
-def _fill_row(row: Array, record: Array, degree: int) -> None:
+def _fill_row(row: Array, numbers: Any, start: int, width: int, degree: int) -> None:
     """From y, a weight and the fields' values, to any constant, each field's powers and y."""
-    row[0], column = 1.0, len(row) - 1 - degree * (len(record) - 2)
-    for value in record[2:]:
+    row[0], column = 1.0, len(row) - 1 - degree * (width - 2)
+    for field in range(start + 2, start + width):
         for power in range(degree):
-            row[column] = value * row[column - 1] if power else value
+            row[column] = numbers[field] * row[column - 1] if power else numbers[field]
             column += 1
-    row[column] = record[0]
+    row[column] = numbers[start]
 
 
-@kernel
+@inlined
+def _forecast(factor: Array, prior: Array, seen: float, noise: float, row: Array) -> _Forecast:
+    last = len(factor) - 1
+    whitened = on_stack(_LONGEST_ROW, np.float64, last)
+    determined = whiten(factor, row, whitened)
+    mean, leverage, fitted = 0.0, 0.0, 0
+    for column in range(last):
+        mean += whitened[column] * factor[column, last]
+        leverage += whitened[column] ** 2
+        fitted += prior[column, column] == 0 and factor[column, column] != 0
+    freedom = math.inf if noise else seen - fitted
+    spread = (noise if noise else factor[last, last] ** 2 / freedom) * (1 + leverage)
+    spread = spread if determined and freedom > 0 and spread > 0 else math.inf
+    return mean, math.sqrt(t_variance(spread, freedom)), spread, freedom
+
+
+@inlined
+def _fade(factor: Array, prior: Array, kept: float) -> None:
+    """The prior must not fade with the records, so its loss is made good."""
+    scale(factor, math.sqrt(kept))
+    lost = on_stack(_LONGEST_ROW, np.float64, len(factor))
+    for line in range(len(factor) - 1):
+        for column in range(len(factor)):
+            lost[column] = prior[line, column] * math.sqrt(1 - kept)
+        absorb(factor, lost)
+
+
+@fixed_kernel
 def _predict_and_learn(
     factor: Array,
     prior: Array,
     seen: Array,
-    noise: float,
-    kept: float,
-    degree: int,
-    records: Array,
+    rule: Any,
+    numbers: Any,
+    width: int,
     forecasts: Array,
-    scratch: Array,
-) -> None:
-    """Both factors are in units of the noise's stddev. `noise` is its variance, or 0 if unknown."""
-    last = len(factor) - 1
-    row, spare, whitened = scratch[0], scratch[1], scratch[2, :last]
-    for index in range(len(records)):
-        forecast, weight = forecasts[index], records[index, 1]
-        _fill_row(row, records[index], degree)
-        determined = whiten(factor, row, whitened)
-        mean, leverage, fitted = 0.0, 0.0, 0
-        for column in range(last):
-            mean += whitened[column] * factor[column, last]
-            leverage += whitened[column] ** 2
-            fitted += prior[column, column] == 0 and factor[column, column] != 0
-        freedom = math.inf if noise else seen[0] - fitted
-        spread = (noise if noise else factor[last, last] ** 2 / freedom) * (1 + leverage)
-        spread = spread if determined and freedom > 0 and spread > 0 else math.inf
-        forecast[MEAN], forecast[STDDEV] = mean, math.sqrt(t_variance(spread, freedom))
-        forecast[_SPREAD], forecast[_FREEDOM], forecast[LOG_DENSITY] = spread, freedom, math.nan
-        if weight == 0:
-            continue
-        if spread < math.inf:
-            shape = log_t_shape(row[last] - mean, spread, freedom)
-            forecast[LOG_DENSITY] = log_t_constant(freedom) + shape
-        if kept < 1:  # the prior must not fade with the records, so its loss is made good
-            scale(factor, math.sqrt(kept))
-            for line in range(last):
-                for column in range(last + 1):
-                    spare[column] = prior[line, column] * math.sqrt(1 - kept)
-                absorb(factor, spare)
-        scale(row, math.sqrt(weight))
-        absorb(factor, row)
-        seen[0] = seen[0] * kept + weight
+) -> _Forecast:
+    """Each record is `width` of the `numbers`. It forecasts as many as `forecasts` has
+    rows for, and any that it is not to learn, of which it returns the last.
+
+    Both factors are in units of the noise's stddev. `noise` is its variance, or 0 if unknown.
+    """
+    noise, kept, degree = rule
+    row, said = on_stack(_LONGEST_ROW, np.float64, len(factor)), (0.0, 0.0, 0.0, 0.0)
+    for index in range(len(numbers) // width):
+        _fill_row(row, numbers, index * width, width, degree)
+        weight = numbers[index * width + 1]
+        if weight == 0 or len(forecasts):
+            said = _forecast(factor, prior, seen[0], noise, row)
+        if len(forecasts):
+            (mean, stddev, spread, freedom), density = said, math.nan
+            if weight and spread < math.inf:
+                density = log_t_constant(freedom) + log_t_shape(row[-1] - mean, spread, freedom)
+            forecasts[index, MEAN], forecasts[index, STDDEV] = mean, stddev
+            forecasts[index, LOG_DENSITY] = density
+        if weight:
+            if kept < 1:
+                _fade(factor, prior, kept)
+            scale(row, math.sqrt(weight))
+            absorb(factor, row)
+            seen[0] = seen[0] * kept + weight
+    return said
 
 
 class BayesianRegression(StudentRegressor):
@@ -152,6 +175,7 @@ class BayesianRegression(StudentRegressor):
         if variance.ndim or mean.ndim:
             size = len(variance) if variance.ndim else len(mean)
         assert size is not None
+        require(size < _LONGEST_ROW, "the number of coefficients", size, f"under {_LONGEST_ROW:,}")
         factor = np.zeros((size + 1, size + 1))
         if variance.ndim < 2:
             require(np.all(variance > 0), "prior_variance", self.prior_variance, "positive")
@@ -192,7 +216,7 @@ class BayesianRegression(StudentRegressor):
             names = self.fields or ([self._sole] if len(x) == 1 else range(len(x)))
             require(len(x) == len(names), "a record", x, f"{len(names)} numbers")
             x = dict(zip(names, x))
-        items = x.items() if isinstance(x, Mapping) else [(self._sole, x)]
+        items = x.items() if isinstance(x, _MAPPINGS) else [(self._sole, x)]
         return {name: number(name, v, self._most) for name, v in items if v is not None}
 
     def check(self, x: Any, y: Any) -> None:
@@ -201,14 +225,28 @@ class BayesianRegression(StudentRegressor):
         if y is not None:
             number("label", y)
 
+    def learn_one(self, x: Any, y: float, w: float = 1.0) -> None:
+        if checked_weight(w):
+            self._step(x, number("label", y), w)
+
+    def predict_one(self, x: Any, **kwargs: Any) -> float:
+        return self._step(x, math.nan, 0.0)[0]
+
+    def _step(self, x: Any, label: float, weight: float) -> _Forecast:
+        values, names = self._values(x), self._names
+        if [*values] == names:
+            return self._run(names, [label, weight, *values.values()], NO_FORECASTS)
+        names = [*names, *self._new_names(values, names)]
+        return self._run(names, [label, weight, *map(values.get, names, _ZEROS)], NO_FORECASTS)
+
     def step_many(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]
     ) -> Forecasts:
-        return Forecasts(self._forecasts(xs, ys, weights)[:, :_SPREAD])
-
-    def _forecasts(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
-        runs = self._runs(xs, ys, weights)  # so any refusal comes before anything is learnt
-        return self._run(*runs[0]) if len(runs) == 1 else np.vstack([self._run(*r) for r in runs])
+        forecasts, start = np.empty((len(xs), 3)), 0
+        for names, flat in self._runs(xs, ys, weights):  # any refusal comes before the first
+            stop = start + len(flat) // (2 + len(names))
+            self._run(names, flat, forecasts[start : (start := stop)])
+        return Forecasts(forecasts)
 
     def _runs(self, *steps: Sequence[Any]) -> list[tuple[list[Any], list[float]]]:
         """Labels, weights and values, end to end, in runs that need the same fields."""
@@ -228,19 +266,18 @@ class BayesianRegression(StudentRegressor):
             runs.append((names, flat))
         return runs
 
-    def _run(self, names: list[Any], flat: list[float]) -> Array:
-        records, model = np.array(flat, float).reshape(-1, 2 + len(names)), self
+    def _run(self, names: list[Any], flat: list[float], forecasts: Array) -> _Forecast:
+        model, numbers = self, array("d", flat)  # in half the time that NumPy takes
         if len(names) > len(self._names):
-            model = self if records[0, 1] else copy.copy(self)  # predicting must leave no trace
+            model = self if flat[1] else copy.copy(self)  # predicting must leave no trace
             model._widen(names[len(self._names) :])
-        forecasts, spare = np.empty((len(records), 5)), np.empty((3, len(model._factor)))
-        state = model._factor, model._prior, model._seen
-        _predict_and_learn(*state, *self._rule, records, forecasts, spare)
-        return forecasts
+        return _predict_and_learn(
+            model._factor, model._prior, model._seen, self._rule, numbers, 2 + len(names), forecasts
+        )
 
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
-        forecast = self._forecasts([x], [None], [0.0])
-        return np.ones(1), forecast[:, MEAN], forecast[:, _SPREAD], forecast[0, _FREEDOM]
+        mean, _, spread, freedom = self._step(x, math.nan, 0.0)
+        return np.ones(1), np.array([mean]), np.array([spread]), freedom
 
     @property
     def terms(self) -> list[str]:

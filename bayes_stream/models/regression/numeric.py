@@ -14,6 +14,7 @@ from bayes_stream.models.base import Forecasts, Model, steps_of
 from bayes_stream.models.checks import checked_weight, require
 
 MEAN, STDDEV, LOG_DENSITY = range(3)  # the columns of a numeric forecast
+NO_FORECASTS = np.empty((0, 3))
 _FEW = 20  # labels, which are quicker to check one by one
 
 

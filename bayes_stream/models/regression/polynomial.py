@@ -7,12 +7,13 @@ fit, and the evidence of each degree and width follows from it in closed form.
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.polynomial import Polynomial
 
-from bayes_stream.compiled import Array, inlined, kernel, quietly
+from bayes_stream.compiled import Array, fused, inlined, kernel, quietly, vectorised
+from bayes_stream.instructions import on_stack
 from bayes_stream.models.base import Forecasts
 from bayes_stream.models.checks import checked_weight, fading, require
 from bayes_stream.models.elementary import dot, exp, largest, log, softmax, sum_of
@@ -29,10 +30,19 @@ from bayes_stream.models.regression.numeric import (
 # The prior's widths: the variance of the curve over that of the noise, which is g / n.
 WIDTHS = 10.0 ** np.arange(-2, 14)
 _SEEN, _ORIGIN, _UNIT, _LEVEL = range(4)  # x is measured from an origin in a unit, y from a level
-_SCORE, _WEIGHT, _CENTRE, _SPREAD, _SPARE = range(5)  # rows of the grid of degrees and widths
-_NO_FORECASTS = np.empty((0, 3))
+MAX_DEGREE, _WIDTHS = 12, len(WIDTHS)
+_LONGEST_ROW, _MOST_MODELS = MAX_DEGREE + 2, (MAX_DEGREE + 1) * _WIDTHS
 _LEAST_PIVOT = 1e-10  # below this share of its column, a power adds nothing to the lower ones
 _FARTHEST = 1e12  # units from the origin; keeps the powers finite
+
+
+class _Grid(NamedTuple):
+    """For each model, by degree and then by width."""
+
+    scores: Array
+    weights: Array
+    centres: Array
+    spreads: Array
 
 
 @inlined
@@ -55,16 +65,23 @@ def _is_supported(factor: Array, degree: int) -> bool:
     return factor[degree, degree] != 0
 
 
-@inlined
-def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: Array) -> None:
+@fused
+def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: _Grid) -> None:
     """Each model's log evidence against a constant, and its prediction at a whitened x."""
-    seen, last, widths = frame[_SEEN], len(whitened), len(WIDTHS)
+    seen, last = frame[_SEEN], len(whitened)
+    rests, log_rests = (
+        on_stack(_WIDTHS, np.float64, _WIDTHS),
+        on_stack(_WIDTHS, np.float64, _WIDTHS),
+    )
+    for width in range(_WIDTHS):
+        rests[width] = 1 / (1 + seen * WIDTHS[width])
+        log_rests[width] = log(rests[width])
     freedom, total = seen - 1, 0.0
     for line in range(1, last + 1):
         total += factor[line, last] ** 2
     level = frame[_LEVEL] + whitened[0] * factor[0, last]
     fit = leverage = explained = 0.0
-    supported = True
+    supported, per_freedom, per_record = True, 1 / freedom, 1 / seen
     for degree in range(last):
         if degree:
             supported &= total > 0 and freedom > degree and _is_supported(factor, degree)
@@ -75,22 +92,22 @@ def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: Array) -> 
         residual = 0.0
         for line in range(degree + 1, last + 1):
             residual += factor[line, last] ** 2
-        for width in range(widths):
-            at, rest = degree * widths + width, 1 / (1 + seen * WIDTHS[width])
+        for width in range(_WIDTHS):
+            at, rest = np.uint64(degree * _WIDTHS + width), rests[width]
             squares = residual + explained * rest
-            score = 0.5 * (degree * log(rest) - freedom * log(squares / total))
-            grid[_SCORE, at] = (score if degree else 0.0) if supported else -np.inf
-            grid[_CENTRE, at] = level + (1 - rest) * fit
-            grid[_SPREAD, at] = squares / freedom * (1 + 1 / seen + (1 - rest) * leverage)
+            score = 0.5 * (degree * log_rests[width] - freedom * log(squares / total))
+            grid.scores[at] = (score if degree else 0.0) if supported else -np.inf
+            grid.centres[at] = level + (1 - rest) * fit
+            grid.spreads[at] = squares * per_freedom * (1 + per_record + (1 - rest) * leverage)
 
 
 @inlined
-def _choose(grid: Array, integrate: bool, posterior: Array) -> None:
-    """Set the posterior over degrees, and the weights with which the models predict."""
-    scores, weights, widths = grid[_SCORE], grid[_WEIGHT], len(WIDTHS)
+def _choose(grid: _Grid, integrate: bool, posterior: Array) -> None:
+    """Set any posterior over degrees, and the weights with which the models predict."""
+    scores, weights = grid.scores, grid.weights
     softmax(scores, weights)
     for degree in range(len(posterior)):
-        posterior[degree] = sum_of(weights[degree * widths : (degree + 1) * widths])
+        posterior[degree] = sum_of(weights[degree * _WIDTHS : (degree + 1) * _WIDTHS])
     if not integrate:
         best = largest(scores)
         for at in range(len(weights)):
@@ -98,30 +115,47 @@ def _choose(grid: Array, integrate: bool, posterior: Array) -> None:
         scale(weights, 1 / sum_of(weights))
 
 
-@inlined
-def _forecast(grid: Array, freedom: float, y: float, forecast: Array) -> None:
-    weights, centres, spreads = grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD]
-    mean, between = centres[0], 0.0
+@vectorised
+def _mean(grid: _Grid) -> float:
+    """Measured from one model's, so that equal predictions give just that."""
+    first, offset = grid.centres[0], 0.0
+    for at in range(len(grid.weights)):
+        offset += grid.weights[at] * (grid.centres[at] - first)
+    return first + offset
+
+
+@vectorised
+def _variance_between(grid: _Grid, mean: float) -> float:
+    variance = 0.0
+    for at in range(len(grid.weights)):
+        variance += grid.weights[at] * (grid.centres[at] - mean) ** 2
+    return variance
+
+
+@fused
+def _log_density(grid: _Grid, freedom: float, y: float) -> float:
+    weights, spreads, shapes = (
+        grid.weights,
+        grid.spreads,
+        on_stack(_MOST_MODELS, np.float64, len(grid.weights)),
+    )
     for at in range(len(weights)):
-        mean += weights[at] * (centres[at] - centres[0])
-    forecast[MEAN], forecast[STDDEV], forecast[LOG_DENSITY] = mean, math.inf, math.nan
-    if not (freedom > 0 and spreads[0] > 0 and spreads[0] < math.inf):
-        return
-    shapes = grid[_SCORE]
-    for at in range(len(weights)):
-        between += weights[at] * (centres[at] - mean) ** 2
-    forecast[STDDEV] = math.sqrt(t_variance(dot(weights, spreads), freedom) + between)
-    if y != y:
-        return
-    for at in range(len(weights)):
-        distance = min((y - centres[at]) ** 2 / spreads[at], 1e300)
+        distance = min((y - grid.centres[at]) ** 2 / spreads[at], 1e300)
         tail = (freedom + 1) * log(1 + distance / freedom) if freedom < math.inf else distance
         shapes[at] = log(weights[at]) - 0.5 * (log(spreads[at]) + tail) if weights[at] else -np.inf
     most = largest(shapes)
     for at in range(len(weights)):
         shapes[at] = exp(shapes[at] - most)
-    density = most + math.log(sum_of(shapes))
-    forecast[LOG_DENSITY] = log_t_constant(freedom) + density
+    return log_t_constant(freedom) + most + math.log(sum_of(shapes))
+
+
+@inlined
+def _forecast(grid: _Grid, freedom: float, y: float, forecast: Array) -> None:
+    forecast[MEAN], forecast[STDDEV], forecast[LOG_DENSITY] = _mean(grid), math.inf, math.nan
+    if freedom > 0 and 0 < grid.spreads[0] < math.inf:
+        within = t_variance(dot(grid.weights, grid.spreads), freedom)
+        forecast[STDDEV] = math.sqrt(within + _variance_between(grid, forecast[MEAN]))
+        forecast[LOG_DENSITY] = _log_density(grid, freedom, y) if y == y else math.nan
 
 
 @inlined
@@ -146,37 +180,61 @@ def _follow(factor: Array, frame: Array, x: float, y: float) -> None:
 
 
 @kernel
+def _learn(factor: Array, frame: Array, kept: float, x: float, y: float, weight: float) -> None:
+    row = on_stack(_LONGEST_ROW, np.float64, len(factor))
+    _follow(factor, frame, x, y)
+    _fill_powers(row, _standardised(frame, x))
+    row[-1] = y - frame[_LEVEL]
+    scale(row, math.sqrt(weight))
+    scale(factor, math.sqrt(kept))
+    absorb(factor, row)
+    frame[_SEEN] = frame[_SEEN] * kept + weight
+
+
+@kernel
+def _fill_grid(
+    factor: Array, frame: Array, integrate: bool, x: float, grid: _Grid, posterior: Array
+) -> None:
+    row = on_stack(_LONGEST_ROW, np.float64, len(factor))
+    whitened = on_stack(_LONGEST_ROW, np.float64, len(factor) - 1)
+    _fill_powers(row, min(max(_standardised(frame, x), -_FARTHEST), _FARTHEST))
+    whiten(factor, row, whitened)
+    _weigh_models(factor, frame, whitened, grid)
+    _choose(grid, integrate, posterior)
+
+
+@kernel
+def _mean_at(factor: Array, frame: Array, integrate: bool, x: float) -> float:
+    size = (len(factor) - 1) * _WIDTHS
+    grid = _Grid(
+        on_stack(_MOST_MODELS, np.float64, size),
+        on_stack(_MOST_MODELS, np.float64, size),
+        on_stack(_MOST_MODELS, np.float64, size),
+        on_stack(_MOST_MODELS, np.float64, size),
+    )
+    _fill_grid(factor, frame, integrate, x, grid, frame[:0])
+    return _mean(grid)
+
+
+@kernel
 def _predict_and_learn(
     factor: Array,
     frame: Array,
     kept: float,
     integrate: bool,
     points: Array,
+    grid: _Grid,
     forecasts: Array,
     posteriors: Array,
-    grid: Array,
 ) -> None:
-    """`points` holds x, y and weight, over and over. With no posteriors to fill, it only learns."""
-    size = len(factor)
-    row, whitened = grid[_SPARE, :size], grid[_SPARE, size : 2 * size - 1]
-    for index in range(len(points) // 3):
-        x, y, weight = points[3 * index], points[3 * index + 1], points[3 * index + 2]
-        if len(posteriors):
-            _fill_powers(row, min(max(_standardised(frame, x), -_FARTHEST), _FARTHEST))
-            whiten(factor, row, whitened)
-            _weigh_models(factor, frame, whitened, grid)
-            _choose(grid, integrate, posteriors[index])
-        if len(forecasts):
-            freedom = frame[_SEEN] - 1 if integrate or frame[_SEEN] <= 1 else math.inf
-            _forecast(grid, freedom, y, forecasts[index])
+    """Each of the `points` is x, y and a weight."""
+    for index in range(len(points)):
+        x, y, weight = points[index, 0], points[index, 1], points[index, 2]
+        _fill_grid(factor, frame, integrate, x, grid, posteriors[index])
+        freedom = frame[_SEEN] - 1 if integrate or frame[_SEEN] <= 1 else math.inf
+        _forecast(grid, freedom, y, forecasts[index])
         if weight:
-            _follow(factor, frame, x, y)
-            _fill_powers(row, _standardised(frame, x))
-            row[-1] = y - frame[_LEVEL]
-            scale(row, math.sqrt(weight))
-            scale(factor, math.sqrt(kept))
-            absorb(factor, row)
-            frame[_SEEN] = frame[_SEEN] * kept + weight
+            _learn(factor, frame, kept, x, y, weight)
 
 
 class PolynomialPosterior(StudentRegressor):
@@ -205,11 +263,11 @@ class PolynomialPosterior(StudentRegressor):
     ) -> None:
         self.max_degree, self.hyperparameters = max_degree, hyperparameters
         self.field, self.half_life = field, half_life
-        valid = isinstance(max_degree, int) and 0 <= max_degree <= 12
-        require(valid, "max_degree", max_degree, "from 0 to 12")
+        valid = isinstance(max_degree, int) and 0 <= max_degree <= MAX_DEGREE
+        require(valid, "max_degree", max_degree, f"from 0 to {MAX_DEGREE}")
         known = hyperparameters in ("integrate", "best")
         require(known, "hyperparameters", hyperparameters, '"integrate" or "best"')
-        self._rule = fading(half_life), hyperparameters == "integrate"
+        self._kept, self._integrate = fading(half_life), hyperparameters == "integrate"
         self._factor, self._frame = np.zeros((max_degree + 2, max_degree + 2)), np.zeros(4)
 
     def check(self, x: Any, y: Any) -> None:
@@ -224,29 +282,34 @@ class PolynomialPosterior(StudentRegressor):
         flat: list[float] = []
         for x, y, weight in zip(xs, ys, weights):
             flat += single_number(x, self.field), number("label", y) if weight else math.nan, weight
-        forecasts = np.empty((len(xs), 3))
-        return Forecasts(forecasts, None, self._run(np.array(flat, float), forecasts)[0])
+        forecasts, posteriors = np.empty((len(xs), 3)), np.empty((len(xs), self.max_degree + 1))
+        model, points = (
+            (self._factor, self._frame, self._kept, self._integrate),
+            np.array(flat, float).reshape(-1, 3),
+        )
+        _predict_and_learn(*model, points, self._blank_grid(), forecasts, posteriors)
+        return Forecasts(forecasts, None, posteriors)
 
     def learn_one(self, x: Any, y: float, w: float = 1.0) -> None:
-        point = single_number(x, self.field), number("label", y), checked_weight(w)
-        self._run(np.array(point, float), _NO_FORECASTS, weigh=False)
+        x, y = single_number(x, self.field), number("label", y)
+        if checked_weight(w):
+            _learn(self._factor, self._frame, self._kept, x, y, float(w))
 
-    def _run(self, points: Array, forecasts: Array, weigh: bool = True) -> tuple[Array, Array]:
-        degrees = self.max_degree + 1
-        posteriors = np.empty((len(points) // 3 * weigh, degrees))
-        grid = np.empty((5, degrees * len(WIDTHS)))
-        _predict_and_learn(
-            self._factor, self._frame, *self._rule, points, forecasts, posteriors, grid
-        )
-        return posteriors, grid
+    def predict_one(self, x: Any, **kwargs: Any) -> float:
+        return _mean_at(self._factor, self._frame, self._integrate, single_number(x, self.field))
 
-    def _at(self, x: float) -> tuple[Array, Array]:
-        return self._run(np.array([x, math.nan, 0.0]), _NO_FORECASTS)
+    def _blank_grid(self) -> _Grid:
+        return _Grid(*np.empty((len(_Grid._fields), (self.max_degree + 1) * _WIDTHS)))
+
+    def _at(self, x: float) -> tuple[Array, _Grid]:
+        posterior, grid = np.empty(self.max_degree + 1), self._blank_grid()
+        _fill_grid(self._factor, self._frame, self._integrate, x, grid, posterior)
+        return posterior, grid
 
     def _mixture(self, x: Any) -> tuple[Array, Array, Array, float]:
         _, grid = self._at(single_number(x, self.field))
-        freedom = self._frame[_SEEN] - 1 if self.hyperparameters == "integrate" else math.inf
-        return grid[_WEIGHT], grid[_CENTRE], grid[_SPREAD], freedom
+        freedom = self._frame[_SEEN] - 1 if self._integrate else math.inf
+        return grid.weights, grid.centres, grid.spreads, freedom
 
     @property
     def fields_read(self) -> list[str] | None:
@@ -259,7 +322,7 @@ class PolynomialPosterior(StudentRegressor):
     @property
     def posterior(self) -> dict[int, float]:
         """The probability of each degree. One that the points cannot yet test has none."""
-        return dict(enumerate(self._at(self._frame[_ORIGIN])[0][0].tolist()))
+        return dict(enumerate(self._at(self._frame[_ORIGIN])[0].tolist()))
 
     @property
     def leading(self) -> int:
@@ -270,7 +333,7 @@ class PolynomialPosterior(StudentRegressor):
     @property
     def terms(self) -> list[str]:
         """The name of each of `coefficients`."""
-        return ["1", "x", *(f"x^{power}" for power in range(2, 13))][: self.leading + 1]
+        return ["1", "x", *(f"x^{power}" for power in range(2, MAX_DEGREE + 1))][: self.leading + 1]
 
     @property
     @quietly
@@ -279,7 +342,7 @@ class PolynomialPosterior(StudentRegressor):
         size, (seen, origin, _, level) = self.leading + 1, self._frame
         if not seen:
             return np.zeros(1)
-        scores = self._at(origin)[1][_SCORE].reshape(-1, len(WIDTHS))[size - 1]
+        scores = self._at(origin)[1].scores.reshape(-1, _WIDTHS)[size - 1]
         kept = np.average(1 - 1 / (1 + seen * WIDTHS), weights=np.exp(scores - scores.max()))
         fits = self._factor[:size, -1] * [1, *[kept] * (size - 1)]
         return self._in_x(fits) + level * (np.arange(size) == 0)
@@ -307,7 +370,7 @@ class PolynomialPosterior(StudentRegressor):
         seen, total = self._frame[_SEEN], float((self._factor[1:, -1] ** 2).sum())
         if seen <= 1 or not total:
             return 0.0
-        scores, half = self._at(self._frame[_ORIGIN])[1][_SCORE], (seen - 1) / 2
+        scores, half = self._at(self._frame[_ORIGIN])[1].scores, (seen - 1) / 2
         constant = math.lgamma(half) - half * math.log(math.pi * total) - 0.5 * math.log(seen)
         return float(constant + np.logaddexp.reduce(scores) - math.log(np.isfinite(scores).sum()))
 
