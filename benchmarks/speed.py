@@ -3,6 +3,7 @@
 Slow peers run on the start of a stream only, where their models are smallest and so fastest.
 """
 
+import compileall
 import os
 import pickle
 import shutil
@@ -82,7 +83,7 @@ def blocks(data, scratch):
         plain, auto = (_in_a_block(kind, xs, ys) for kind in (bs.MultinomialNB, bs.AutoNB))
         peer = partial(vowpal.run, scratch / "examples", classes)
         yield _race(f"{name}: MultinomialNB, Vowpal Wabbit", plain, len(ys), peer, runs=CLOSE_RUNS)
-        with _one_core():  # Vowpal Wabbit parses on a second thread; we use one
+        with _one_core():
             yield _race(
                 f"{name}: the same, both on one core", plain, len(ys), peer, runs=CLOSE_RUNS
             )
@@ -256,6 +257,7 @@ def _command(*arguments):
 
 def command_line(data, scratch):
     """Whole processes. `run` against a script around Vowpal Wabbit, and the pickled river DoFn."""
+    compileall.compile_dir(jobs.ROOT / "bayes_stream", quiet=1)  # as installing does
 
     def run(source):
         shutil.rmtree(scratch / "job", ignore_errors=True)

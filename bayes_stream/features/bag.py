@@ -33,7 +33,7 @@ FEATURE = np.dtype(
         ("length", "u1"),
         # The rest is set when it is looked up in a model's table.
         ("frequent", "?"),  # whether learning it may make its word dense
-        ("row", "i4"),
+        ("row", "i4"),  # until then a guess, or -1
         ("first_cell", "u4"),
     ],
     align=True,
@@ -104,7 +104,7 @@ def _add(bag: Bag, count: int, mask: int, start: int, end: int, keys: Keys, valu
     """
     length, features = min(end - start, LONGEST_WORD), bag.features
     new, hashed = features[np.uint64(count)], hash_of(bag.text, start, length, keys)
-    new.hash, new.start, new.length = hashed, start, length
+    new.hash, new.start, new.length, new.row = hashed, start, length, -1
     if not mask:
         new.value = value
         return count + 1

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from bayes_stream.features.bag import tokenize
+from bayes_stream.features.words import character_roles
 from bayes_stream.job.local import requests
 from bayes_stream.job.local.ahead import Helper
 from bayes_stream.job.local.amending import Amender
@@ -46,9 +46,9 @@ _SMALL_SLICE = 2000  # records, if requests wait for each slice or an encoder ma
 
 
 def _warm_up() -> None:
-    """Beam and Numba take a second to load, which a reading process can put to use."""
+    """Beam takes a second to load, which a reading process can put to use."""
     importlib.import_module("bayes_stream.job.local.graph")
-    tokenize("")
+    character_roles()
 
 
 def _can_wait(slicer: Slicer) -> bool:

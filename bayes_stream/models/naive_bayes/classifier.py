@@ -1,6 +1,6 @@
 """The interface that all naive Bayes models share."""
 
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from functools import partial
 from itertools import compress, filterfalse, repeat
 from typing import Any, Self
@@ -10,45 +10,20 @@ from river import base
 
 from bayes_stream.compiled import Array
 from bayes_stream.features import words
-from bayes_stream.features.bag import bag_of, singly, tokenize
 from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT_FIELD, Field, Fields, Record
 from bayes_stream.formats.state import StateError
 from bayes_stream.models.base import ABSENT, Accepted, Forecasts, Model, Turns, steps_of
-from bayes_stream.models.checks import check_half_life, checked_weight, require
+from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import as_key
-from bayes_stream.models.naive_bayes.evidence import TURN, Counting, Evidence
+from bayes_stream.models.naive_bayes.ahead import run_texts
+from bayes_stream.models.naive_bayes.evidence import TURN, Evidence
+from bayes_stream.models.naive_bayes.explaining import effects_in
 from bayes_stream.models.naive_bayes.steps import STEP, PackedSteps, mark_parts, one_step, together
 from bayes_stream.models.naive_bayes.table import readout
 from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
-from bayes_stream.overlap import overlapped
 
-MAX_WORDS = 1 << 20
-_TEXTS_AT_ONCE, _MOST_BEGINNINGS = 1000, 32
+_FEW_TEXTS, _MOST_BEGINNINGS = 1000, 32
 _NO_POSTERIORS = np.zeros((0, 0))
-
-
-def counting(
-    half_life: float | None,
-    max_words: int,
-    keywords: int | None = None,
-    stop_words: Collection[str] | None = None,
-    vocabulary: Collection[str] | None = None,
-) -> Counting:
-    check_half_life(half_life)
-    require(1 <= max_words <= 1 << 25, "max_words", max_words, "from 1 to 33,554,432")
-    require(keywords is None or keywords > 0, "keywords", keywords, "positive, or None for all")
-    require(not (keywords and vocabulary), "keywords", keywords, "None with a fixed vocabulary")
-    require(not isinstance(stop_words, str), "stop_words", stop_words, "a list of words")
-    listed = vocabulary is None or (len(vocabulary) and not isinstance(vocabulary, str))
-    require(listed, "vocabulary", vocabulary, "a list of words, or None for all")
-    stopped = sorted({word for entry in stop_words or () for word in _as_read(entry)})
-    fixed = sorted({word for entry in vocabulary or () for word in _as_read(entry)})
-    return Counting(half_life, max_words, keywords, stopped, fixed or None)
-
-
-def _as_read(entry: str) -> list[str]:
-    """The tokens that stand for a listed word or pair when it is in a text."""
-    return [words.folded(entry).decode().lower().strip()] if " " in entry else list(tokenize(entry))
 
 
 class NaiveBayes(Model, base.Classifier):
@@ -214,44 +189,31 @@ class NaiveBayes(Model, base.Classifier):
     def _in_blocks(
         self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float], absent: float
     ) -> Forecasts:
-        """Texts go a few at a time, and the next are packed while a thread learns the last. Other
-        records are all packed before any is learnt, since one may be refused."""
-        threaded = len(xs) > _TEXTS_AT_ONCE and self._fields.are_texts(xs)
-        if threaded:
+        """Records are all packed before any is learnt, unless they are texts, which all fit."""
+        if len(xs) > _FEW_TEXTS and self._fields.are_texts(xs):
             self._add_classes(self._new_classes(ys, weights))
-            blocks = self._text_blocks(xs, weights, steps := self._steps(ys, weights))
+            steps, posteriors = self._steps(ys, weights), np.empty((len(xs), len(self.classes_)))
+            block_of = partial(self._text_block, xs, weights, steps)
+            done = run_texts(xs, block_of, self._run, lambda: self._evidence, posteriors)
         else:
-            block = self._block(xs, ys, weights)
-            blocks, steps = iter([block]), block.steps
-        posteriors = np.empty((len(xs), len(self.classes_)))
-
-        def with_rows() -> Iterator[tuple[PackedSteps, Array]]:
-            start = 0
-            for block in blocks:
-                (rows := posteriors[start : (start := start + len(block.steps))]).fill(ABSENT)
-                yield block, rows
-
-        def run(work: tuple[PackedSteps, Array]) -> Array:
-            self._run(*work)
-            return work[1]
-
-        for rows in (overlapped if threaded else map)(run, with_rows()):
+            steps = (block := self._block(xs, ys, weights)).steps
+            self._run(block, posteriors := np.full((len(xs), len(self.classes_)), ABSENT))
+            done = iter([posteriors])
+        for rows in done:
             if absent > ABSENT:
                 np.maximum(rows, absent, out=rows)
         return self._forecasts(posteriors, steps)
 
+    def _text_block(
+        self, texts: Sequence[str], weights: Sequence[float], steps: Array, rows: slice
+    ) -> PackedSteps:
+        packed = self._fields.pack(texts[rows], weights[rows])
+        mark_parts(steps[rows], packed.ends)
+        return PackedSteps(packed, steps[rows], self._fields.known.copy(), self.classes_)
+
     def _forecasts(self, posteriors: Array, steps: Array) -> Forecasts:
         novelty = steps["novelty"].copy() if self.knows_novelty else None
         return Forecasts(posteriors, steps["unseen"].copy(), novelty=novelty)
-
-    def _text_blocks(
-        self, texts: Sequence[str], weights: Sequence[float], steps: Array
-    ) -> Iterator[PackedSteps]:
-        for start in range(0, len(texts), _TEXTS_AT_ONCE):
-            part = slice(start, start + _TEXTS_AT_ONCE)
-            packed = self._fields.pack(texts[part], weights[part])
-            mark_parts(steps[part], packed.ends)
-            yield PackedSteps(packed, steps[part], self._fields.known.copy(), self.classes_)
 
     def _run(self, block: PackedSteps, posteriors: Array) -> None:
         self._evidence.run(block, 0, len(block.steps), posteriors)
@@ -371,18 +333,7 @@ class NaiveBayes(Model, base.Classifier):
             return {}
         best, *others = sorted(posterior, key=lambda name: (name != y, -posterior[name]))
         columns = [self._labels[name] for name in (best, *(others[:1] if y is None else others))]
-        bag, groups = bag_of(self._fields.pack([x], [0]), self._evidence.pairs)
-        alone = list(singly(bag, groups))
-        scores = self._evidence.scores(bag, groups, [groups[:0], *(group for group, _ in alone)])
-        if scores.shape[1] <= max(columns):
-            return {}
-        odds = scores[:, columns[0]] - scores[:, columns[1:]].mean(axis=1)
-        effects: dict[str, float] = {}
-        for (group, word), effect in zip(alone, (odds[1:] - odds[0]).tolist()):
-            if abs(effect) > 1e-12:
-                name = readout.feature_name(self._fields.known[group["field"][0]], word)
-                effects[name] = effects.get(name, 0.0) + effect
-        return dict(sorted(effects.items(), key=lambda item: -abs(item[1])))
+        return effects_in(self._fields.pack([x], [0]), self._fields.known, self._evidence, columns)
 
     def copy(self) -> Self:
         twin = object.__new__(type(self))

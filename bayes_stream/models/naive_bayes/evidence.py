@@ -2,7 +2,6 @@
 
 import abc
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -10,38 +9,18 @@ import numpy as np
 from bayes_stream.compiled import Array
 from bayes_stream.features.bag import Bag, bag_for, bag_of, fill_bag
 from bayes_stream.features.fields import TEXT, Field, Packed, token
+from bayes_stream.models.naive_bayes.counting import Counting
 from bayes_stream.models.naive_bayes.moments import MEAN, combined
 from bayes_stream.models.naive_bayes.steps import PackedSteps
 from bayes_stream.models.naive_bayes.table import room, upkeep
 from bayes_stream.models.naive_bayes.table.layout import (
-    IGNORE,
     MAX_SCALE,
-    USE,
-    WATCH,
-    Table,
-    new_table,
 )
 from bayes_stream.models.naive_bayes.table.lookup import look_up
 from bayes_stream.shelves import Shelf, Shelved
 
 # One model's steps. A kernel moves `next` on, or to break off sets it to the next one's complement.
 TURN = np.dtype([("shelf", "i8"), ("next", "i8"), ("stop", "i8")])
-
-
-@dataclass(frozen=True)
-class Counting:
-    """The settings that decide what is counted."""
-
-    half_life: float | None
-    max_words: int
-    keywords: int | None
-    stop_words: Sequence[str]
-    vocabulary: Sequence[str] | None
-
-    def new_table(self) -> Table:
-        growth = 2 ** min(1 / self.half_life, 32) if self.half_life else 1.0
-        new_text = IGNORE if self.vocabulary else WATCH if self.keywords else USE
-        return new_table(self.max_words, growth, new_text)
 
 
 class Evidence(abc.ABC):
@@ -53,6 +32,7 @@ class Evidence(abc.ABC):
     """
 
     pairs: int  # how many word pairs of a text are read
+    distinct = True  # whether a word that comes again is read as one with a larger count
     table, moments = Shelved(), Shelved()
 
     def __init__(self, counting: Counting, learnt: tuple[Any, ...]) -> None:

@@ -18,6 +18,10 @@ STEP = np.dtype(
         ("label", "i8"),
         ("weight", "f8"),  # 0 to predict only, and negative to unlearn
         ("repeats", "i4"),  # the labels that the same record has just had; then it is only counted
+        # If it has been read ahead: where it lies, its groups, and the bytes that spell its words.
+        ("ready_at", "i8"),
+        ("groups", "i4"),
+        ("spelt", "i4"),
         # The rest is output.
         ("taught", "?"),  # whether it gave a lesson, in a stream that is mostly mixed
         ("words", "i4"),  # distinct ones and categories, with any pairs
@@ -34,6 +38,7 @@ class PackedSteps(NamedTuple):
     steps: Array
     fields: Sequence[Field]  # all that the model will have by the end of the block
     classes: Sequence[Hashable]
+    ready: Array = np.zeros(0, np.uint8)  # the records that have been read ahead
 
 
 def one_step(parts: int, label: int, weight: float) -> Array:

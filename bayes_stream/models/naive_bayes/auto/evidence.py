@@ -15,7 +15,8 @@ from bayes_stream.models.naive_bayes.auto.confidence import SHAPES, Confidence
 from bayes_stream.models.naive_bayes.auto.mixing import Mix
 from bayes_stream.models.naive_bayes.auto.scores import Sums, fill_scores, weigh
 from bayes_stream.models.naive_bayes.auto.weights import Weights
-from bayes_stream.models.naive_bayes.evidence import Counting, Evidence
+from bayes_stream.models.naive_bayes.counting import Counting
+from bayes_stream.models.naive_bayes.evidence import Evidence
 from bayes_stream.models.naive_bayes.steps import PackedSteps
 from bayes_stream.models.naive_bayes.table.lookup import look_up
 from bayes_stream.shelves import Shelved
@@ -48,7 +49,7 @@ class AutoEvidence(Evidence):
     ) -> None:
         classes = max(len(block.classes), posteriors.shape[1])
         space, packed = np.empty((MAX_SCORES + SHAPES + meaning.SCORES) * classes), block.packed
-        records = bag_for(packed), packed.data, packed.parts, block.steps
+        records = bag_for(packed), packed.data, packed.parts, block.ready, block.steps
         kernel.predict_and_learn(turns, space, wary, *records, prepared, posteriors)
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:

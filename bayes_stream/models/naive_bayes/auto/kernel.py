@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, fixed_kernel, flag, inlined, signed
-from bayes_stream.features.bag import Bag, fill_bag, indices_in
+from bayes_stream.features.bag import Bag, indices_in
 from bayes_stream.features.fields import PAIR, TEXT
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax
+from bayes_stream.models.naive_bayes.ahead import fill_for
 from bayes_stream.models.naive_bayes.auto import lessons, meaning, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import add_blended, update
 from bayes_stream.models.naive_bayes.auto.confidence import (
@@ -28,7 +29,7 @@ from bayes_stream.models.naive_bayes.auto.scores import (
 )
 from bayes_stream.models.naive_bayes.moments import observe_numbers
 from bayes_stream.models.naive_bayes.table import room
-from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES, prefetch_run, word_for
+from bayes_stream.models.naive_bayes.table.layout import MAX_CLASSES
 from bayes_stream.models.naive_bayes.table.lookup import look_up
 from bayes_stream.models.naive_bayes.table.updates import count_features, count_label
 
@@ -176,6 +177,7 @@ def predict_and_learn(
     bag: Bag,
     data: bytes,
     parts: Array,
+    ready: Array,
     steps: Array,
     prepared: int,
     posteriors: Array,
@@ -197,13 +199,11 @@ def predict_and_learn(
         pairs, yes = signed(PAIRS_READ), flag(True)
         for index in range(turn.next, turn.stop):
             step, turn.next = steps[index], index + 1
-            groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, yes)]
+            groups = bag.groups[: fill_for(bag, data, parts, ready, step, pairs, yes)]
             unseen, features = (
                 look_up(table, bag, groups, yes),
                 bag.features[: len(indices_in(groups))],
             )
-            for feature in features:
-                prefetch_run(table.extras, word_for(table, feature))
             weigh(bag, groups)
             has_vector = meaning.read(learnt.meaning, bag, groups)
             _forecast(learnt, bag, groups, sheet, flag(False))

@@ -14,7 +14,8 @@ from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto import hindsight
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence
 from bayes_stream.models.naive_bayes.auto.trial import Trial
-from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
+from bayes_stream.models.naive_bayes.counting import MAX_WORDS, counting
 from bayes_stream.models.naive_bayes.steps import PackedSteps
 
 

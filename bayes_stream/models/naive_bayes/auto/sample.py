@@ -173,7 +173,7 @@ def recall(sample: Sample, index: int, table: Table, bag: Bag) -> int:
             groups = close_group(bag, groups, -1 - row, kind, value, count)
             continue
         word, feature, count = table.words[row], bag.features[count], count + 1
-        feature.hash, feature.value = word.hash, value
+        feature.hash, feature.value, feature.row = word.hash, value, row
         groups = close_group(bag, groups, signed(word.field), signed(word.kind), 0.0, count)
     return groups
 

@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, fused, inlined, kernel
+from bayes_stream.compiled import ONE, Array, fused, inlined, kernel, signed
 from bayes_stream.features.bag import Bag
 from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT
-from bayes_stream.instructions import on_stack
+from bayes_stream.instructions import on_stack, prefetch
 from bayes_stream.models.elementary import log, rough_log, sum_of
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT, pooled
 from bayes_stream.models.naive_bayes.table.layout import (
@@ -22,6 +22,7 @@ from bayes_stream.models.naive_bayes.table.layout import (
     cells_of,
     is_dense,
     is_known,
+    word_for,
 )
 
 NO_FIELD = -1  # the kind, and the row of `places`, of the scores that come from labels alone
@@ -66,6 +67,7 @@ SLOPE = _score("slope", {NUMBER: 0.1})
 ALPHA, PRIOR_COUNT, PRIOR_SURPRISE = 0.02, 0.2, 0.1
 TAIL = 8.0  # the t distribution's degrees of freedom
 ENOUGH_KNOWN = 0.25  # of one field
+_AHEAD = np.uint64(5)  # words; how early their cells are fetched
 _single: Any = np.float32
 _LOG_COUNTS = np.log1p(np.arange(64.0))
 
@@ -106,6 +108,16 @@ def _rates(table: Table, feature: Any, unit: Any) -> tuple[Any, Any, Any, Any]:
     return value, unit / _single(ALPHA), per_count, per_error
 
 
+@inlined
+def _prefetch_cells(table: Table, feature: Any) -> None:
+    """Always as many lines of the cache, since a missed branch would cost more."""
+    word = word_for(table, feature)
+    for line in range(6):
+        prefetch(table.counts, word.first_cell + min(8 * line, signed(word.classes)))
+    for line in range(4):
+        prefetch(table.extras, word.first_cell + min(16 * line, signed(word.classes)))
+
+
 @fused
 def _add_cell(
     table: Table, cell: Any, label: Any, rates: Any, likelihood: Array, share: Array, errors: Array
@@ -127,6 +139,7 @@ def _score_counted(table: Table, bag: Bag, group: Any, places: Array, scores: Ar
         likelihood[label] = share[label] = errors[label] = 0.0
     unit = _single(1 / table.tally[0].scale)
     for place in range(group.first, group.stop):
+        _prefetch_cells(table, bag.features[bag.order[min(place + _AHEAD, group.stop - ONE)]])
         feature = bag.features[bag.order[place]]
         if not is_known(table, feature):
             continue

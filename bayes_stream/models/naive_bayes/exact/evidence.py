@@ -10,7 +10,8 @@ from bayes_stream.compiled import Array
 from bayes_stream.features.bag import ALL_PAIRS, Bag, bag_for
 from bayes_stream.features.fields import CATEGORY, Field, category, spelling, token
 from bayes_stream.models.naive_bayes import moments
-from bayes_stream.models.naive_bayes.evidence import Counting, Evidence
+from bayes_stream.models.naive_bayes.counting import Counting
+from bayes_stream.models.naive_bayes.evidence import Evidence
 from bayes_stream.models.naive_bayes.exact import kernel, learnt, presence
 from bayes_stream.models.naive_bayes.exact.kernel import BERNOULLI, Rule
 from bayes_stream.models.naive_bayes.steps import PackedSteps
@@ -34,7 +35,7 @@ class ExactEvidence(Evidence):
     ) -> None:
         """`settings` are the first fields of a `Rule`."""
         super().__init__(counting, learnt.nothing_learnt(counting.new_table()))
-        self._settings = settings
+        self._settings, self.distinct = settings, settings[0] == BERNOULLI
         self._class_prior = class_prior
         self._pseudo_counts = pseudo_counts
         self._fields: list[Field] = []
@@ -47,7 +48,7 @@ class ExactEvidence(Evidence):
         self, turns: Array, block: PackedSteps, posteriors: Array, wary: bool, prepared: int = -1
     ) -> None:
         packed, has_priors = block.packed, bool(self._class_prior or self._pseudo_counts)
-        records = bag_for(packed), packed.data, packed.parts, block.steps
+        records = bag_for(packed), packed.data, packed.parts, block.ready, block.steps
         kernel.predict_and_learn(turns, self._settings, has_priors, *records, prepared, posteriors)
 
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:

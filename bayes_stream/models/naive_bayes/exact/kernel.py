@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array, fixed_kernel, flag, fused, inlined, kernel, signed
-from bayes_stream.features.bag import ALL_PAIRS, Bag, fill_bag, indices_in
+from bayes_stream.features.bag import ALL_PAIRS, Bag, indices_in
 from bayes_stream.features.fields import NUMBER
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax, sum_of
+from bayes_stream.models.naive_bayes.ahead import fill_for
 from bayes_stream.models.naive_bayes.exact.learnt import open_shelf, widen
 from bayes_stream.models.naive_bayes.exact.presence import (
     Presence,
@@ -268,6 +269,7 @@ def predict_and_learn(
     bag: Bag,
     data: bytes,
     parts: Array,
+    ready: Array,
     steps: Array,
     prepared: int,
     posteriors: Array,
@@ -292,7 +294,7 @@ def predict_and_learn(
         pairs, distinct = signed(ALL_PAIRS), rule.variant == BERNOULLI
         for index in range(turn.next, turn.stop):
             step, turn.next = steps[index], index + 1
-            groups = bag.groups[: fill_bag(bag, data, parts, step.first, step.end, pairs, distinct)]
+            groups = bag.groups[: fill_for(bag, data, parts, ready, step, pairs, distinct)]
             unseen = read_counts(rule, table, bag, groups)
             if index != prepared and len(posteriors):
                 step.unseen = unseen

@@ -13,8 +13,8 @@ from river import base
 from bayes_stream.features.bag import bag_of
 from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT, TEXT_FIELD, Field, Fields, Record
 from bayes_stream.models.checks import require
-from bayes_stream.models.naive_bayes.classifier import MAX_WORDS, NaiveBayes, counting
-from bayes_stream.models.naive_bayes.evidence import Counting
+from bayes_stream.models.naive_bayes.classifier import NaiveBayes
+from bayes_stream.models.naive_bayes.counting import MAX_WORDS, Counting, counting
 from bayes_stream.models.naive_bayes.exact.evidence import ExactEvidence, PseudoCounts
 from bayes_stream.models.naive_bayes.exact.kernel import (
     BERNOULLI,

@@ -12,7 +12,6 @@ import numpy as np
 
 from bayes_stream.compiled import ONE, Array, inlined, signed
 from bayes_stream.features.hashing import HASHED_AT_ONCE
-from bayes_stream.instructions import prefetch
 
 WORD = np.dtype(
     [
@@ -103,29 +102,33 @@ def has_cells_to_spare(table: Table) -> bool:
 
 
 @inlined
-def prefetch_run(column: Array, word: Any) -> None:
-    for part in range(4):  # always as many, since a missed branch would cost more
-        prefetch(column, word.first_cell + (signed(word.classes) * part * 5 >> 4))
-
-
-@inlined
 def in_use(word: Any) -> bool:
     return word.used & ((word.total > 0) | word.pinned)
 
 
 @inlined
-def find_row(table: Table, hashed: np.uint64, surely: bool) -> int:
-    """The row of a hash, or -1. Unless `surely`, only the hash's upper half is compared."""
-    mask = np.uint64(len(table.slots) - 1)
-    slot = hashed & mask
-    while table.slots[slot]:
-        entry = table.slots[slot]
-        if (entry ^ hashed) >> _ROW_BITS == 0:
-            row = signed(np.uint32(entry)) - 1
-            if not surely or table.words[np.uint64(row)].hash == hashed:
-                return row
-        slot = (slot + ONE) & mask
-    return -1
+def _probe(slots: Array, hashed: np.uint64, slot: np.uint64) -> tuple[int, np.uint64]:
+    """From a slot on, the first row with the same upper half of a hash, or -1; and the next."""
+    mask = np.uint64(len(slots) - 1)
+    while True:
+        entry, slot = slots[slot & mask], slot + ONE
+        if entry == 0 or (entry ^ hashed) >> _ROW_BITS == 0:
+            return signed(np.uint32(entry)) - 1, slot
+
+
+@inlined
+def guess_row(slots: Array, hashed: np.uint64) -> int:
+    """Nearly always that of the hash. It is -1 only if the hash has none."""
+    return _probe(slots, hashed, hashed)[0]
+
+
+@inlined
+def find_row(table: Table, hashed: np.uint64) -> int:
+    """The row of a hash, or -1."""
+    row, slot = _probe(table.slots, hashed, hashed)
+    while row >= 0 and table.words[np.uint64(row)].hash != hashed:
+        row, slot = _probe(table.slots, hashed, slot)
+    return row
 
 
 @inlined

@@ -12,14 +12,28 @@ from bayes_stream.models.naive_bayes.table.layout import (
     SPARSE,
     Table,
     find_row,
+    guess_row,
     has_cells_to_spare,
     is_dense,
-    prefetch_run,
     word_for,
 )
 
-_AHEAD = 24  # features; how early a slot is fetched
 _FREQUENT = 4  # a word's total
+
+
+@inlined
+def _guess_rows(table: Table, bag: Bag, groups: Array) -> None:
+    """For the features that have come with no guess. Memory is asked for all before any is used."""
+    mask, words = np.uint64(len(table.slots) - 1), table.tally[0].words
+    for index in indices_in(groups):
+        feature = bag.features[index]
+        prefetch(table.slots, feature.hash & mask if feature.row < 0 else np.uint64(0))
+        prefetch(table.words, max(feature.row, 0))
+    for index in indices_in(groups):
+        feature = bag.features[index]
+        if not 0 <= feature.row < words:
+            feature.row = guess_row(table.slots, feature.hash)
+            prefetch(table.words, feature.row)
 
 
 @inlined
@@ -29,9 +43,9 @@ def _sort_group(table: Table, bag: Bag, group: Any, any_count: bool) -> None:
     for index in range(group.first, group.stop):
         feature = bag.features[index]
         if (word_for(table, feature).hash != feature.hash) & (feature.row >= 0):
-            feature.row = find_row(table, feature.hash, True)
+            feature.row = find_row(table, feature.hash)
         word = word_for(table, feature)
-        prefetch_run(table.counts, word)
+        prefetch(table.counts, word.first_cell)
         feature.first_cell = word.first_cell
         ordinary = (feature.row >= 0) & word.used & (word.total > 0) & (not word.pinned)
         common = ordinary & is_dense(table, word) & (any_count | (feature.value == 1))
@@ -48,13 +62,7 @@ def look_up(table: Table, bag: Bag, groups: Array, any_count: bool) -> float:
     ten are, and loops over them need no checks. Returns the share of the words and categories
     that have never been seen.
     """
-    features, mask = bag.features, np.uint64(len(table.slots) - 1)
-    for index, _ in zip(indices_in(groups), range(_AHEAD)):
-        prefetch(table.slots, features[index].hash & mask)
-    for index in indices_in(groups):  # a bag has room beyond its last feature
-        prefetch(table.slots, features[index + np.uint64(_AHEAD)].hash & mask)
-        features[index].row = row = find_row(table, features[index].hash, False)
-        prefetch(table.words, row)
+    _guess_rows(table, bag, groups)
     new_words = new_cells = new_bytes = counted = unseen = 0
     classes, tally = len(table.class_weights), table.tally[0]
     frequent = _FREQUENT * tally.scale if has_cells_to_spare(table) else np.inf

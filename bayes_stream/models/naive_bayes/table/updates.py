@@ -28,7 +28,7 @@ _SHORTEST_DENSE = 4
 @inlined
 def row_for(table: Table, feature: Any, text: Array, field: int, kind: int) -> int:
     """The feature's word, which is added if there is none."""
-    found, tally = find_row(table, feature.hash, True), table.tally[0]
+    found, tally = find_row(table, feature.hash), table.tally[0]
     if found >= 0:
         return found
     row, word = tally.words, table.words[tally.words]

@@ -12,7 +12,7 @@ from bayes_stream.features.fields import Record, spelling
 from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.naive_bayes.auto.model import AutoNB
-from bayes_stream.models.naive_bayes.classifier import MAX_WORDS
+from bayes_stream.models.naive_bayes.counting import MAX_WORDS
 from bayes_stream.models.naive_bayes.tags import calibration
 
 _UNTAGGED = ()  # the class of records that have no tag
