@@ -172,11 +172,9 @@ class Learn(beam.DoFn):
         return self._emit(out, Commit(entries, rewrite, self._recipe.settings, stamp, *figures))
 
     def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
-        head, block, out = (
-            self._state.read_stamp(stamp.read()),
-            decode_block(data),
-            self._blank.fresh(),
-        )
+        head = self._state.read_stamp(stamp.read())
+        block = decode_block(data)
+        out = self._blank.fresh()
         head.digest, ending = block.digest or head.digest, block.ending
         head.reached = furthest(head.reached, block.reached)
         if self._where.passing:

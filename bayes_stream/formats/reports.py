@@ -37,10 +37,8 @@ class _Details:
 
     def __init__(self, fields: list[Any]) -> None:
         self._schema = fastavro.parse_schema(schemas.REPORT | {"fields": fields})
-        self._names, self._empty = (
-            [f["name"] for f in fields],
-            avro.encoded(self._schema, _no_details()),
-        )
+        self._names = [f["name"] for f in fields]
+        self._empty = avro.encoded(self._schema, _no_details())
 
     def encoded(self, details: dict[str, Any] | None) -> bytes:
         if details and any(map(details.get, self._names)):

@@ -93,11 +93,9 @@ class _Candidate:
 
     def _of_classes(self, learner: Learner, events: list[Event]) -> Iterator[Trial]:
         """A class that the model lacks has the chance of a new one, as in a running job."""
-        forecasts, names, classes = (
-            forecasts_for(learner.model, events),
-            learner.names,
-            learner.classes,
-        )
+        forecasts = forecasts_for(learner.model, events)
+        names = learner.names
+        classes = learner.classes
         assert classes
         novelties = forecasts.novelty
         if novelties is None:

@@ -97,11 +97,9 @@ class _Round:
         )
         # Before each step, and after the last: the predictions, the labels, and those learnt.
         sums = np.zeros((3, len(steps.events) + 1), np.int64)
-        sums[0, 1:], sums[1, 1:], sums[2, 1:] = (
-            steps.predicted,
-            steps.scored,
-            np.sign(steps.weights),
-        )
+        sums[0, 1:] = steps.predicted
+        sums[1, 1:] = steps.scored
+        sums[2, 1:] = np.sign(steps.weights)
         sums = sums.cumsum(axis=1)
         self._routes: Any = None
         self._sure_changes: dict[str, list[tuple[int, Change]]] = {}
@@ -150,10 +148,8 @@ class _Round:
         """Returns how many records each key had predicted before, and labels it had learnt."""
         steps, classifies, before = self._steps, self._model.classifies, []
         records = list(compress(self._xs, steps.predicted.tolist()))
-        predicted_rows, watches_itself = (
-            steps.predicted.nonzero()[0],
-            self._model.findings is not None,
-        )
+        predicted_rows = steps.predicted.nonzero()[0]
+        watches_itself = self._model.findings is not None
         misses, answers = judged.misses.astype(MISS).tobytes(), judged.answers.tobytes()
         places = judged.judged.searchsorted(steps.ends), judged.answered.searchsorted(steps.ends)
         ends = zip(
@@ -199,15 +195,11 @@ class _Round:
     def _write(self, out: Output, sums: Any, before: list[tuple[int, int]]) -> None:
         steps, learners = self._steps, self._learners
         (rows,) = steps.predicted.nonzero()
-        whose, records = (
-            steps.ends.searchsorted(rows, "right"),
-            list(compress(steps.events, flags := steps.predicted.tolist())),
-        )
+        whose = steps.ends.searchsorted(rows, "right")
+        records = list(compress(steps.events, flags := steps.predicted.tolist()))
         lists = [learner.names for learner in learners]
-        names, firsts = (
-            list(chain.from_iterable(lists)),
-            np.array([0, *accumulate(map(len, lists))])[whose],
-        )
+        names = list(chain.from_iterable(lists))
+        firsts = np.array([0, *accumulate(map(len, lists))])[whose]
         columns = forecast_columns(
             self._model, names, firsts[:, None], self._forecasts, rows, out.top
         )

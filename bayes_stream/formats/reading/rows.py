@@ -154,10 +154,8 @@ def _measure(file: IO[bytes], metadata: Any, group: int) -> tuple[int, int]:
         check_expansion(size, column.total_compressed_size)
         if items > _MOST_ITEMS and column.num_values * 8 > MAX_EXPANSION:
             raise InputError(f"its lists in {column.path_in_schema!r} have {items:,.0f} items each")
-        largest, oversized = (
-            size / rows + 8 * items,
-            oversized + size * (size > rows * MAX_RECORD_SIZE),
-        )
+        largest = size / rows + 8 * items
+        oversized += size * (size > rows * MAX_RECORD_SIZE)
         if "DELTA_BYTE_ARRAY" in column.encodings:  # a value may be stored as its difference
             largest = max(largest, min(size, _BLOCK // 4) if size > rows * 20 else size)
         elif column.physical_type == "BYTE_ARRAY" and column.has_dictionary_page:

@@ -54,10 +54,8 @@ _FOREIGN = {
         r"(?s:([^\0]{0,64}\0){4})": "binary, and of no format that can be read",
     }.items()
 }
-_BETWEEN_DOCUMENTS, _BLANK_LINES = (
-    re.compile(r"[\s,\[\]]*"),
-    re.compile(r"\0+(?=\{)|\s*\n"),
-)  # a log truncated under its writer starts with zeros
+_BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
+_BLANK_LINES = re.compile(r"\0+(?=\{)|\s*\n")  # a log truncated under its writer starts with zeros
 _next_document = json.JSONDecoder(strict=False).raw_decode
 
 

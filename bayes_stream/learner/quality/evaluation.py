@@ -68,10 +68,8 @@ def of_classes(trials: list[Trial]) -> dict[str, Any]:
 def of_tags(trials: list[Trial]) -> dict[str, Any]:
     """Accuracy is that of the likeliest tag, and the rest is of the decided lists."""
     labels, guesses = (Counter(tag for t in trials for tag in t.tags[part]) for part in range(2))
-    hits, both = (
-        Counter(tag for t in trials for tag in {*t.tags[0]} & {*t.tags[1]}),
-        labels + guesses,
-    )
+    hits = Counter(tag for t in trials for tag in {*t.tags[0]} & {*t.tags[1]})
+    both = labels + guesses
     classes = [
         {"name": name, "labels": labels[name]}
         | {

@@ -75,10 +75,8 @@ def _judge(name: str, own: Watched, index: int) -> Iterator[Change]:
     was, wander = usual[0], (usual[1] - usual[0] ** 2).clip(0)
     noise, least = np.full(_WIDTH, 0.25 / max(present, 1)), np.full(_WIDTH, _LEAST_SHARE)
     spreads = [max(each[_SQUARES] - each[_SUM] ** 2, 0.0) for each in (was, now)]
-    noise[_SUM], least[_SUM] = (
-        max(spreads) / max(numbers, 1),
-        _LEAST_STDDEVS * math.sqrt(spreads[0]),
-    )
+    noise[_SUM] = max(spreads) / max(numbers, 1)
+    least[_SUM] = _LEAST_STDDEVS * math.sqrt(spreads[0])
     noise[:_SUM], least[_SQUARES] = 0.25 / WINDOW, math.inf
     now[_SUM:_BUCKETS] = now[_SUM:_BUCKETS] if numbers else was[_SUM:_BUCKETS]
     now[_BUCKETS:] = now[_BUCKETS:] if present else was[_BUCKETS:]

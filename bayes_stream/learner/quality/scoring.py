@@ -162,10 +162,8 @@ def _fill_reports(boards: Array, wholes: Array, ratios: Array, widths: Array) ->
     for report, shelf in enumerate(boards):
         sums, bins, by_class, _, _ = _open(shelf)
         widths[report] = by_class.shape[2]
-        wholes[_SCORED_ROW, report], wholes[_CORRECT_ROW, report] = (
-            sums[0, _SCORED],
-            sums[0, _RIGHT],
-        )
+        wholes[_SCORED_ROW, report] = sums[0, _SCORED]
+        wholes[_CORRECT_ROW, report] = sums[0, _RIGHT]
         for span in range(len(sums)):
             total, rows, gap, f1, classes = sums[span], _RATIO_ROWS[span], 0.0, 0.0, 0.0
             for place in range(CALIBRATION_BINS):
@@ -199,10 +197,8 @@ def _fill_classes(boards: Array, figures: Array) -> None:
 
 def _keep(steps: Steps, rows: list[int], verdicts: Array, posteriors: Array) -> None:
     """What scoring each prediction will need when its label comes."""
-    said, novel = (
-        verdicts[rows, PREDICTED:].tobytes(),
-        verdicts[rows, NOVELTY].astype("<f4").tobytes(),
-    )
+    said = verdicts[rows, PREDICTED:].tobytes()
+    novel = verdicts[rows, NOVELTY].astype("<f4").tobytes()
     chances, most = posteriors[rows].astype("<f4").tobytes(), posteriors.shape[1]
     for at, row in enumerate(rows):
         own = chances[4 * at * most : 4 * (at * most + min(steps.widths[row], most))]
@@ -253,10 +249,8 @@ class ClassScores:
         totals = {name: float(np.count_nonzero(truth == said)) for name, said in tallies.items()}
         (answered,) = (steps.predicted & has_answer).nonzero()
         verdicts[:, MAJORITY] = unseen  # so that an answer's three numbers lie together
-        answers, misses = (
-            verdicts[answered, PREDICTED:PREVIOUS],
-            np.where(truth == guess, -1, truth),
-        )
+        answers = verdicts[answered, PREDICTED:PREVIOUS]
+        misses = np.where(truth == guess, -1, truth)
         totals["scored"] = float(len(judged))
         return Judged(judged, misses, answered, answers, totals, verdicts[:, CONFIDENCE].copy())
 

@@ -89,11 +89,9 @@ class TagScores:
         chances = np.column_stack(
             [np.full(len(said), ABSENT), np.where(said < 0, ABSENT, said % _DECIDED)]
         )
-        best, confidences, truths = (
-            chances.argmax(axis=1) - 1,
-            chances.max(axis=1),
-            np.zeros(said.shape, bool),
-        )
+        best = chances.argmax(axis=1) - 1
+        confidences = chances.max(axis=1)
+        truths = np.zeros(said.shape, bool)
         unseen = 0 * best if forecasts.unseen is None else forecasts.unseen
         table = np.column_stack([best, unseen, steps.predicted, steps.scored, 0 * best]).astype(
             float
@@ -101,10 +99,8 @@ class TagScores:
         for scores, start, stop, width in zip(each, [0, *steps.ends], steps.ends, steps.classes):
             for row in (start + np.flatnonzero(steps.scored[start:stop])).tolist():
                 truths[row, scores._sets.sets[steps.labels[row]]] = True
-            scores._by_tag, own = (
-                padded(scores._by_tag, 2, 4, width),
-                (slice(start, stop), slice(width)),
-            )
+            scores._by_tag = padded(scores._by_tag, 2, 4, width)
+            own = slice(start, stop), slice(width)
             _add(
                 scores._sums,
                 scores.bins,
@@ -147,11 +143,9 @@ class TagScores:
             reports.class_figures = np.hstack([scores._by_class() for scores in each])
 
     def _figures(self, span: int) -> Array:
-        sums, (labels, guesses, hits, _), bins = (
-            self._sums[span],
-            self._by_tag[span],
-            self.bins[span],
-        )
+        sums = self._sums[span]
+        labels, guesses, hits, _ = self._by_tag[span]
+        bins = self.bins[span]
         both, gap = labels + guesses, np.abs(bins[:, 1] - bins[:, 2]).sum()
         f1s = 2 * hits[both >= 0.5] / both[both >= 0.5]
         parts = [

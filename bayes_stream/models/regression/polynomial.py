@@ -69,10 +69,8 @@ def _is_supported(factor: Array, degree: int) -> bool:
 def _weigh_models(factor: Array, frame: Array, whitened: Array, grid: _Grid) -> None:
     """Each model's log evidence against a constant, and its prediction at a whitened x."""
     seen, last = frame[_SEEN], len(whitened)
-    rests, log_rests = (
-        on_stack(_WIDTHS, np.float64, _WIDTHS),
-        on_stack(_WIDTHS, np.float64, _WIDTHS),
-    )
+    rests = on_stack(_WIDTHS, np.float64, _WIDTHS)
+    log_rests = on_stack(_WIDTHS, np.float64, _WIDTHS)
     for width in range(_WIDTHS):
         rests[width] = 1 / (1 + seen * WIDTHS[width])
         log_rests[width] = log(rests[width])
@@ -134,11 +132,9 @@ def _variance_between(grid: _Grid, mean: float) -> float:
 
 @fused
 def _log_density(grid: _Grid, freedom: float, y: float) -> float:
-    weights, spreads, shapes = (
-        grid.weights,
-        grid.spreads,
-        on_stack(_MOST_MODELS, np.float64, len(grid.weights)),
-    )
+    weights = grid.weights
+    spreads = grid.spreads
+    shapes = on_stack(_MOST_MODELS, np.float64, len(grid.weights))
     for at in range(len(weights)):
         distance = min((y - grid.centres[at]) ** 2 / spreads[at], 1e300)
         tail = (freedom + 1) * log(1 + distance / freedom) if freedom < math.inf else distance
@@ -283,10 +279,8 @@ class PolynomialPosterior(StudentRegressor):
         for x, y, weight in zip(xs, ys, weights):
             flat += single_number(x, self.field), number("label", y) if weight else math.nan, weight
         forecasts, posteriors = np.empty((len(xs), 3)), np.empty((len(xs), self.max_degree + 1))
-        model, points = (
-            (self._factor, self._frame, self._kept, self._integrate),
-            np.array(flat, float).reshape(-1, 3),
-        )
+        model = self._factor, self._frame, self._kept, self._integrate
+        points = np.array(flat, float).reshape(-1, 3)
         _predict_and_learn(*model, points, self._blank_grid(), forecasts, posteriors)
         return Forecasts(forecasts, None, posteriors)
 

@@ -76,11 +76,9 @@ def _verdict(arms: Array, rules: Rules) -> int:
         elif arm[SHARE] > 0:  # it was declared
             return UNDECIDED
     family = rules.family if rules.family != AUTOMATIC else GAUSSIAN if amounts > 0 else BERNOULLI
-    wins, are_close, risk = (
-        count > 1,
-        count > 1 and rules.margin > 0,
-        2 * rules.risk / max(count, 2),
-    )
+    wins = count > 1
+    are_close = count > 1 and rules.margin > 0
+    risk = 2 * rules.risk / max(count, 2)
     for index, arm in enumerate(arms):
         for other in range(index if arm[WEIGHT] > 0 else 0):
             is_rival = best in (index, other)

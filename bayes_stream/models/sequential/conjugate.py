@@ -103,11 +103,9 @@ class DirichletCategorical(Conjugate, base.Classifier):
             "for two classes or more",
         )
         _positive(**{f"the count of {name!r}": count for name, count in given.items()})
-        self.counts, self.classes_, self._prior = (
-            counts,
-            list(given),
-            np.array([*given.values()], float),
-        )
+        self.counts = counts
+        self.classes_ = list(given)
+        self._prior = np.array([*given.values()], float)
         self._start(by, len(given))
 
     def check(self, x: Any, y: Any) -> None:
@@ -124,10 +122,8 @@ class DirichletCategorical(Conjugate, base.Classifier):
             row[:] = self._groups.get(name, self._blank)
             if weight:
                 counts, column = self._groups.setdefault(name, row.copy()), self.classes_.index(y)
-                counts[column], self._labels = (
-                    max(counts[column] + weight, 0),
-                    self._labels + weight,
-                )
+                counts[column] = max(counts[column] + weight, 0)
+                self._labels = self._labels + weight
                 row[column] = min(row[column], counts[column])
         rows += self._prior
         return Forecasts(rows / rows.sum(axis=1, keepdims=True))

@@ -89,17 +89,13 @@ class ABTest(Regressor):
         self._rules = comparing.Rules(_FAMILIES[outcome], float(risk), float(margin or 0), sign)
         self._rows = {group_of({arm: name}, arm): row for row, name in enumerate(shares or ())}
         self._arms, self._tally = np.zeros((len(self._rows), comparing.COLUMNS)), np.zeros(4)
-        self._arms[:, comparing.SHARE], self._tally[comparing.WINNER] = (
-            [*(shares or {}).values()],
-            comparing.UNDECIDED,
-        )
+        self._arms[:, comparing.SHARE] = [*(shares or {}).values()]
+        self._tally[comparing.WINNER] = comparing.UNDECIDED
         self.findings: list[Finding] = []
 
     def _read(self, x: Any) -> tuple[str, float]:
-        name, trials = (
-            group_of(x, self.arm),
-            number(self.trials, x.get(self.trials)) if self.trials else 1.0,
-        )
+        name = group_of(x, self.arm)
+        trials = number(self.trials, x.get(self.trials)) if self.trials else 1.0
         require(trials > 0, f"field {self.trials!r}", trials, "positive")
         require(not self.shares or name in self._rows, "the arm", name, "among those with shares")
         return name, trials
@@ -173,10 +169,8 @@ class ABTest(Regressor):
         first, second, _, _ = updated(family, _JEFFREYS[family], arm)
         if family == BERNOULLI:
             return special.betaincinv(first, second, _LEVELS)
-        rates, spread = (
-            special.gammaincinv(first, _LEVELS) / second,
-            arm[SCATTER] / max(arm[comparing.ROWS] - 1, 1),
-        )
+        rates = special.gammaincinv(first, _LEVELS) / second
+        spread = arm[SCATTER] / max(arm[comparing.ROWS] - 1, 1)
         return first / second + (rates - first / second) * max(spread * second / first, 1) ** 0.5
 
     @property

@@ -55,10 +55,8 @@ class AutoEvidence(Evidence):
     def scores(self, bag: Bag, groups: Array, choices: Sequence[Array]) -> Array:
         weigh(bag, groups)
         rows = np.empty((len(self.weights.names), len(self.table.class_weights)))
-        totals, weights = (
-            np.empty((len(choices), rows.shape[1])),
-            self.weights.of_fields(self.blend),
-        )
+        totals = np.empty((len(choices), rows.shape[1]))
+        weights = self.weights.of_fields(self.blend)
         for chosen, total in zip(choices, totals):
             look_up(self.table, bag, chosen, True)
             fill_scores(self.table, self.moments, self.sums, self.places, bag, chosen, rows)
@@ -162,11 +160,9 @@ class AutoEvidence(Evidence):
         if state["sample"]:
             self.sample = sample.restore(self.sample, state["sample"])
         if stored := dict(state.get("meaning", {})):
-            self.scatter, tally, width = (
-                stored.pop("scatter").copy(),
-                stored["tally"],
-                stored["sums"].shape[1],
-            )
+            self.scatter = stored.pop("scatter").copy()
+            tally = stored["tally"]
+            width = stored["sums"].shape[1]
             room = tally["deviations"] + tally["renew_at"] - tally["labels"]
             stored["deviations"] = padded(stored["deviations"], room, width + 1)
             self.meaning = from_named(meaning.Meaning, stored, meaning.TALLY)

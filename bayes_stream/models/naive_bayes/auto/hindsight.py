@@ -62,10 +62,8 @@ def _packed(evidence: AutoEvidence, kept: sample.Sample) -> Packed:
     parts["value"][is_vector] = vectors[:, :1].ravel()
     sizes = is_word + is_vector * vectors.shape[1]
     parts["end"], data = _NAME.itemsize * sizes.cumsum(), np.empty(sizes.sum(), _NAME)
-    data[is_word.repeat(sizes)], data[is_vector.repeat(sizes)] = (
-        names[is_word],
-        vectors.view(_NAME).ravel(),
-    )
+    data[is_word.repeat(sizes)] = names[is_word]
+    data[is_vector.repeat(sizes)] = vectors.view(_NAME).ravel()
     largest = (_NAME.itemsize + 1) * (int(np.diff(stops, prepend=0).max()) + vectors.shape[1])
     return Packed(data.tobytes() + SPARE, parts, stops, largest)
 

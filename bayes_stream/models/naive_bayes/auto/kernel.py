@@ -85,11 +85,9 @@ def _take_lesson(
     lessons.learn_bias(learnt.sums.bias, sheet.chances, label, weight, sheet.errors)
     lessons.learn_slopes(learnt.moments, learnt.sums, groups, sheet.errors, weight)
     if meaning.has_vector(learnt.meaning, groups):
-        whitened, sizes, scale = (
-            learnt.meaning.whitened,
-            learnt.meaning.sizes,
-            learnt.table.tally[0].scale,
-        )
+        whitened = learnt.meaning.whitened
+        sizes = learnt.meaning.sizes
+        scale = learnt.table.tally[0].scale
         meaning.add_errors(
             whitened, sizes, bag.vector, sheet.calibrated, label, weight * worth * scale
         )
@@ -200,10 +198,8 @@ def predict_and_learn(
         for index in range(turn.next, turn.stop):
             step, turn.next = steps[index], index + 1
             groups = bag.groups[: fill_for(bag, data, parts, ready, step, pairs, yes)]
-            unseen, features = (
-                look_up(table, bag, groups, yes),
-                bag.features[: len(indices_in(groups))],
-            )
+            unseen = look_up(table, bag, groups, yes)
+            features = bag.features[: len(indices_in(groups))]
             weigh(bag, groups)
             has_vector = meaning.read(learnt.meaning, bag, groups)
             _forecast(learnt, bag, groups, sheet, flag(False))

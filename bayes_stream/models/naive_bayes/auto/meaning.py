@@ -210,10 +210,8 @@ def renewed(
         wait := min(labels // (8 if labels < _FOR_A_MATRIX else 3) + 1, _LONGEST_WAIT)
     )
     held = meaning.deviations[: tally["deviations"]]
-    transform, room = (
-        np.vstack([centre, matrix]).astype(np.float32, "C"),
-        padded(held, len(held) + wait, width + 1),
-    )
+    transform = np.vstack([centre, matrix]).astype(np.float32, "C")
+    room = padded(held, len(held) + wait, width + 1)
     return meaning._replace(transform=transform, deviations=room), scatter
 
 

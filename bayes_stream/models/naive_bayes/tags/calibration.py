@@ -85,11 +85,9 @@ def _read_record(shares: Array, words: int, inputs: Array) -> tuple[int, float]:
             best, tags, total = max(best, share), tags + 1, total + share
             logs, entropy = logs + logarithm, entropy - share * logarithm
     inputs[_BEST], inputs[_MEAN] = math.log(best), logs / max(tags, 1) + math.log(max(tags, 1))
-    inputs[_ENTROPY], inputs[_LENGTH], inputs[_ONE] = (
-        entropy,
-        math.log((words + 1) / _USUAL_WORDS),
-        1.0,
-    )
+    inputs[_ENTROPY] = entropy
+    inputs[_LENGTH] = math.log((words + 1) / _USUAL_WORDS)
+    inputs[_ONE] = 1.0
     return tags, total
 
 
@@ -99,11 +97,9 @@ def _read_tag(common: Array, share: float, rank: int, inputs: Array) -> None:
     many draws as a record has tags."""
     draws = (common[_TALLY, _TAGS] + 1) / (common[_TALLY, _RECORDS] + 1)
     share = min(max(1 - (1 - share) ** draws, _LEAST), 1 - _LEAST)
-    inputs[_ODDS], inputs[_SHARE], inputs[_RANK] = (
-        math.log(share / (1 - share)),
-        share,
-        math.log(rank + 1),
-    )
+    inputs[_ODDS] = math.log(share / (1 - share))
+    inputs[_SHARE] = share
+    inputs[_RANK] = math.log(rank + 1)
 
 
 @inlined
@@ -147,11 +143,9 @@ def _learn(regressions: Array, rows: Rows, row: int, inputs: Array, tags: int) -
         common[_TALLY, index] *= _FADING
     for tag, share in enumerate(rows.shares[row]):
         if share != ABSENT:
-            own, truth, said = (
-                regressions[tag + 1],
-                1.0 * rows.truths[row, tag],
-                rows.decided[row, tag],
-            )
+            own = regressions[tag + 1]
+            truth = 1.0 * rows.truths[row, tag]
+            said = rows.decided[row, tag]
             _read_tag(common, share, rows.ranks[row, tag], inputs)
             rough = _log_odds(common, inputs)
             _update(common, inputs, truth, _chance(rough), _WANDER / tags)

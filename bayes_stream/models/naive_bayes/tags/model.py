@@ -62,11 +62,9 @@ class MultiLabelNB(Model, base.MultiLabelClassifier):
         self.stop_words, self.vocabulary, self.max_words = stop_words, vocabulary, max_words
         self.sample_size, self.embed, self.classes = sample_size, embed, classes
         self._inner = inner = AutoNB(**self.settings())
-        self.embed, self.takes_any_text, self.field_type = (
-            inner.embed,
-            inner.takes_any_text,
-            inner.field_type,
-        )
+        self.embed = inner.embed
+        self.takes_any_text = inner.takes_any_text
+        self.field_type = inner.field_type
         self._regressions = calibration.extended(np.zeros((0, 0, 0)), len(self.classes_))
         self._records = self._turn = 0
 

@@ -111,21 +111,17 @@ def _shape(series: Series, kind: int, place: int, bends: bool) -> tuple[float, f
         line = level + slope * at
         if own != line:
             total, timed = total + own - line, timed + (own - line) * at
-            square, fit = (
-                square + own**2 - line**2,
-                fit + (own - line) * regime.filtered(series, kind, place + at),
-            )
+            square += own**2 - line**2
+            fit += (own - line) * regime.filtered(series, kind, place + at)
     return total, timed, square, fit
 
 
 @inlined
 def _factor_of_rates(series: Series, family: int, place: int) -> float:
     """The Bayes factor of another rate from there on, under a unit normal prior on its log."""
-    size, age, origin = (
-        series.tally[0].count - LAGS,
-        series.tally[0].count - place,
-        series.tally[0].origin,
-    )
+    size = series.tally[0].count - LAGS
+    age = series.tally[0].count - place
+    origin = series.tally[0].origin
     mean, after = series.lines[WHITE, 0] + origin, _since(series, WHITE, place, SUM) / age + origin
     variance = mean * (1 - mean) if family == BERNOULLI else mean
     information = variance * age * (size - age) / size
@@ -157,15 +153,11 @@ def _factor(series: Series, place: int, accounts: Array, level: float, floor: fl
             for slopes in range(2):
                 if slopes:
                     lean = timed + (place - middle) * ones
-                    square, fit = (
-                        square - lean**2 / spread,
-                        fit - lean * series.lines[kind, 2] / spread,
-                    )
-                errors, penalty, bar = (
-                    accounts[2 * kind + slopes, 0],
-                    accounts[2 * kind + slopes, 1],
-                    accounts[2 * kind + slopes, 2],
-                )
+                    square -= lean**2 / spread
+                    fit -= lean * series.lines[kind, 2] / spread
+                errors = accounts[2 * kind + slopes, 0]
+                penalty = accounts[2 * kind + slopes, 1]
+                bar = accounts[2 * kind + slopes, 2]
                 if (errors - bar) * square >= fit**2 or square < 1e-9:
                     continue
                 change, left = fit / square, max(errors - fit**2 / square, 0.0) + floor
@@ -222,17 +214,13 @@ def weigh_places(series: Series, densely: bool, odds: Array) -> tuple[int, float
 @inlined
 def _forecast(series: Series, account: int, said: Array) -> None:
     """The next label, from the labels as they came."""
-    tally, (first, second), line = (
-        series.tally[0],
-        FILTERS[account // 2],
-        series.lines[account // 2],
-    )
+    tally = series.tally[0]
+    first, second = FILTERS[account // 2]
+    line = series.lines[account // 2]
     size, latest, slopes = tally.count - LAGS, series.latest, account % 2 == 1
     if size < 3:
-        said[0], said[1] = (
-            latest[(tally.labels - 1) % len(latest)] if tally.labels else 0.0,
-            math.inf,
-        )
+        said[0] = latest[(tally.labels - 1) % len(latest)] if tally.labels else 0.0
+        said[1] = math.inf
         return
     drift = line[0] + slopes * line[2] / regime.spread_of_places(size) * ((size + 1) / 2 + AHEAD)
     for back, weight in enumerate((first, second), 1):
@@ -262,10 +250,8 @@ def _declare(series: Series, age: int, total: float, found: Array, row: Array) -
     """The values are means on either side; near ones, if the regime was more than a level."""
     count = series.tally[0].count
     place = count - age
-    far, near = (
-        _mean(series, max(count - WINDOW + AHEAD, 0), place),
-        _mean(series, max(place - 5, count - WINDOW + AHEAD, 0), place),
-    )
+    far = _mean(series, max(count - WINDOW + AHEAD, 0), place)
+    near = _mean(series, max(place - 5, count - WINDOW + AHEAD, 0), place)
     is_level = (far - near) ** 2 < 3 * series.tally[0].jitter ** 2 or _family(series) >= 0
     found[ONSET], found[PROBABILITY] = series.tally[0].start + place, total / (1 + total)
     found[BEFORE], found[AFTER] = far if is_level else near, _mean(series, place, count)

@@ -46,10 +46,8 @@ class ChangePoint(Regressor):
         self.threshold = threshold
         self.changes: list[Change] = []  # the last thousand
         self.findings: list[Finding] = []
-        self._series, self._account = (
-            regime.new_series(8, 2 * kernel.AHEAD + 1),
-            np.zeros(1, np.int64),
-        )
+        self._series = regime.new_series(8, 2 * kernel.AHEAD + 1)
+        self._account = np.zeros(1, np.int64)
 
     @quietly
     def step_many(
@@ -115,8 +113,6 @@ class ChangePoint(Regressor):
         return {"series": named(self._series), "account": self._account, "changes": self.changes}
 
     def restore(self, learnt: Mapping[str, Any]) -> None:
-        self._series, self._account = (
-            from_named(Series, learnt["series"], regime.TALLY),
-            learnt["account"].copy(),
-        )
+        self._series = from_named(Series, learnt["series"], regime.TALLY)
+        self._account = learnt["account"].copy()
         self.changes = list(map(Change._make, learnt["changes"]))
