@@ -68,7 +68,7 @@ class _Candidate:
         judge = self._of_tags if learner.model.has_tags else judge
         for some in map(list, batched(self._labelled(batches, intake), _AT_ONCE, strict=False)):
             self.trials.update(zip([int(event.place) for event in some], judge(learner, some)))
-            self.learnt += learner.joiner.count_learnt(some)
+            self.learnt += learner.recall.count_learnt(some)
 
     def _labelled(self, batches: list[Batch], intake: Intake) -> list[Event]:
         """The records, each under its last label."""

@@ -39,7 +39,7 @@ def _latest(learner: Learner, predictions: list[_Said]) -> Iterator[tuple[int, A
     classes, known = learner.classes, dict[str, list[float]]()
     for number, id, own in reversed(predictions):
         if id is not None and id not in known:
-            known[id] = learner.joiner.labels_of(id)
+            known[id] = learner.recall.labels_of(id)
         if id is None or not known[id]:
             yield number, classes.current(own) if classes and own else own
         elif (label := known[id].pop()) != label:

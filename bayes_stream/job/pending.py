@@ -42,7 +42,7 @@ def _sureness(each: _Pending) -> float:
 def _waiting(served: Served, key: str) -> Iterator[_Pending]:
     """By the model as it is now, which may since have learnt what it doubted."""
     learner = served.learner(key)
-    for some in batched(learner.joiner.records.all(), _AT_ONCE, strict=False):
+    for some in batched(learner.recall.records.all(), _AT_ONCE, strict=False):
         events = [held.event for held in some]
         rows = rows_of(learner, events, forecasts_for(learner.model, events), Output(top=3))
         for held, row in zip(some, rows):

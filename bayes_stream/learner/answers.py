@@ -36,7 +36,7 @@ def rows_of(
 def repeated(learner: Learner, event: Event, blank: Output) -> dict[str, Any]:
     """For a record that has come before: what was said then, if it still waits for its label."""
     model = learner.model if learner.model.is_settled else learner.model.copy()
-    held, forecasts = learner.joiner.waiting(event), forecasts_for(model, [event])
+    held, forecasts = learner.recall.waiting(event), forecasts_for(model, [event])
     said = learner.scores.recall(held.forecast, forecasts) if held and held.forecast else {}
     (row,) = rows_of(learner, [event], forecasts, blank)
     if held and held.route and "needs_review" in row:

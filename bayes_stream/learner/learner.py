@@ -31,6 +31,7 @@ from bayes_stream.learner.intake.fields import Intake, Known
 from bayes_stream.learner.intake.joining import Joiner, JoinState, Step
 from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.ordering import Orderer, OrderState
+from bayes_stream.learner.intake.recall import Recall
 from bayes_stream.learner.output import Rejects
 from bayes_stream.learner.quality.alarms import Alarms, AlarmState
 from bayes_stream.learner.quality.drift import ShiftWatch
@@ -109,7 +110,10 @@ class Learner:
         )
         self.intake = Intake(model)
         self._orderer = Orderer(policy, counters)
-        self.joiner = Joiner(policy, classes, model.can_unlearn, counters, self.rejects.refuse)
+        self.recall = Recall(policy, classes is not None)
+        self.joiner = Joiner(
+            self.recall, policy, classes, model.can_unlearn, counters, self.rejects.refuse
+        )
         self.alarms = Alarms(policy, classes)
         self.clock: int | None = None  # the latest event time
         self.unreported = False
@@ -132,22 +136,22 @@ class Learner:
     @property
     def nbytes(self) -> int:
         """Of memory."""
-        held = self.joiner.warm_bytes + self.joiner.cold_bytes + 2 * self._orderer.nbytes
+        held = self.recall.warm_bytes + self.recall.cold_bytes + 2 * self._orderer.nbytes
         return _OVERHEAD + self.model.nbytes + held + self.scores.nbytes + self.alarms.nbytes
 
     def standing(self) -> tuple[int, ...]:
         """Its figures, as `STANDING` names them. The size leaves out the model."""
-        joiner, orderer, delays = self.joiner, self._orderer, self.joiner.delays
+        recall, orderer, delays = self.recall, self._orderer, self.joiner.delays
         return (
             *self.counters.values(),
-            joiner.records.count,
-            joiner.labels.count,
+            recall.records.count,
+            recall.labels.count,
             len(orderer),
             int(delays.lag),
             int(delays.delay / 1000),
             delays.records - delays.at_last_label,
-            _OVERHEAD + joiner.size + orderer.nbytes,
-            NO_TIME if joiner.clock is None else joiner.clock,
+            _OVERHEAD + recall.size + orderer.nbytes,
+            NO_TIME if self.joiner.clock is None else self.joiner.clock,
             sum(self.rejects.counts.values(), self.refused),
             sum(self.alarms.counts.values()),
         )
@@ -160,7 +164,7 @@ class Learner:
     def take(self, batch: Batch, ahead: Sequence[Batch] = ()) -> Generator[Turn | None, None, bool]:
         """`ahead` holds the key's batches in this block. Returns whether any event was changed."""
         self.rejects.source, untyped = batch.source, batch.untyped
-        changed = self.intake.take(batch, self.joiner.record_with, ahead)
+        changed = self.intake.take(batch, self.recall.record_with, ahead)
         for kind, run in groupby(batch.events, type):
             events: list[Any] = list(run)
             if kind is Event:
@@ -178,7 +182,7 @@ class Learner:
         """See to what still waits, before the key is forgotten."""
         self.rejects.source = ""
         yield from self._turns(self._orderer.release(FOREVER))
-        for held in self.joiner.labels.all():
+        for held in self.recall.labels.all():
             self.joiner.give_up(held, why)
             self.unreported = True
 
@@ -200,7 +204,7 @@ class Learner:
                             record.id, record.x = id, self.intake.read(record, untyped)
                         self.erase(id, record)
                     case Ageing(now):
-                        self.joiner.age(now, micros(self.policy.max_remembered_age))
+                        self.recall.age(now, micros(self.policy.max_remembered_age))
                         self.erased = self.erased or []
             except ValueError as error:
                 code = error.code if isinstance(error, RefusalError) else "bad_value"
@@ -214,7 +218,7 @@ class Learner:
         if isinstance(self.classes, TagSets):
             self.classes.move(column, None)
         else:
-            self.joiner.move_class(column, None)
+            self.recall.move_class(column, None)
         self.counters["learned"] -= self.scores.forget_class(column)
 
     def rename(self, old: str, new: str) -> tuple[int, int] | None:
@@ -223,15 +227,15 @@ class Learner:
             raise ValueError("this model predicts numbers, and has no classes to rename")
         if merged := self.classes.rename(old, new):
             if not self.model.has_tags:  # whose labels keep their numbers
-                self.joiner.move_class(*merged)
-            self.scores.merge_class(*merged, self.joiner.records.all())
+                self.recall.move_class(*merged)
+            self.scores.merge_class(*merged, self.recall.records.all())
             self.alarms.shifts = ShiftWatch()  # or the merger would pass for drift
         return merged
 
     def erase(self, id: str, given: Event | None) -> None:
         self.erased = erased = self.erased or []
         unordered = self._orderer.take(id)
-        for held in (found := self.joiner.erase(id, given)):
+        for held in (found := self.recall.erase(id, given)):
             self.unlearn(held)
         erased += [e for e in (*(held.event for held in found), *unordered) if e.x is not None]
         self.alarms.forget_records()

@@ -153,7 +153,7 @@ class Desk:
         for (learner,) in Visit(self._shard.logs, self._recipe, Output()).borrowed([key]):
             with suppress(ValueError):
                 event.x = learner.intake.read(event, untyped)
-                if event.label is None or learner.joiner.has_met(event):
+                if event.label is None or learner.recall.has_met(event):
                     row = answers.repeated(learner, event, self._out)
         return row
 

@@ -20,11 +20,11 @@ from bayes_stream.learner.events import (
 )
 from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.delays import Delays
-from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held, Memory, Pager
-from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, Run, spelt
+from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held
+from bayes_stream.learner.intake.past import ERASED, Run, spelt
+from bayes_stream.learner.intake.recall import Recall
 
 _TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
-_NOT_THAT = "what it learnt under that id was not this; give the very text, or every field as JSON"
 
 
 class JoinState(msgspec.Struct):
@@ -46,11 +46,12 @@ class Step(msgspec.Struct, gc=False):
 
 
 class Joiner:
-    """Remembers records by id, so that each is predicted once and learnt once, under its last
+    """Matches events by id, so that each record is predicted once and learnt once, under its last
     label. The clock follows records only: labels may run far ahead in a backfill."""
 
     def __init__(
         self,
+        recall: Recall,
         policy: Policy,
         classes: Classes | TagSets | None,
         can_unlearn: bool,
@@ -60,26 +61,19 @@ class Joiner:
         self._classes, self._can_unlearn = classes, can_unlearn
         self._resolve: Callable[[Any], float] = classes.column_for if classes else float
         self._counters, self._reject = counters, reject
-        age = micros(policy.max_age)
         self._within = None if policy.within is None else micros(policy.within)
-        self._ages, self.delays = age != FOREVER or self._within is not None, Delays()
-        self.records = Memory(
-            policy.max_pending,
-            policy.max_pending_bytes,
-            age if self._within is None else self._within,
-        )
-        self.labels = Memory(policy.max_pending, policy.max_pending_bytes, age)
-        self.learnt = Memory(policy.max_remembered, policy.max_remembered_bytes, FOREVER)
-        self._past = Past(policy.max_ids)
+        self._ages = micros(policy.max_age) != FOREVER or self._within is not None
+        self.delays = Delays()
+        self._recall, self._past = recall, recall.past
+        self._records, self._labels, self._learnt = recall.records, recall.labels, recall.learnt
         self._returning: set[str | None] = set()  # the ids in these events that the past may have
         self.clock: int | None = None
         self._steps: list[Step] = []
-        self.is_paged = False
 
     def steps(self, events: list[Event], source: str) -> list[Step]:
-        records, labels, learnt = self.records, self.labels, self.learnt
-        if self.is_paged or self._past:
-            self._thaw(ids := [event.id for event in events])
+        records, labels, learnt = self._records, self._labels, self._learnt
+        if self._recall.is_paged or self._past:
+            self._recall.thaw(ids := [event.id for event in events])
             self._returning = self._past.among(ids)
         returning = self._returning
         for event in events:
@@ -96,38 +90,6 @@ class Joiner:
         steps, self._steps = self._steps, []
         returning.clear()
         return steps
-
-    def _thaw(self, ids: list[str | None]) -> None:
-        for memory in self._memories.values() if self.is_paged else ():
-            memory.thaw(ids)
-
-    def record_with(self, id: str) -> Any:
-        self._thaw([id])
-        held = self.learnt.get(id) or self.records.get(id)
-        return held and held.event.x
-
-    def waiting(self, record: Event) -> Held | None:
-        """The same record, if it has come before and has no label."""
-        self._thaw([record.id])
-        held = self.records.get(record.id or "")
-        return held if held and spelt(held.event.x) == spelt(record.x) else None
-
-    def has_met(self, record: Event) -> bool:
-        self._thaw([id := record.id or ""])
-        held = self.learnt.get(id) or self.records.get(id)
-        is_held = held is not None and spelt(held.event.x) == spelt(record.x)
-        return is_held or self._past.label_of(id, record.x) is not None
-
-    def count_learnt(self, records: list[Event]) -> int:
-        """How many of them it has learnt, under the same ids."""
-        self._thaw(ids := [record.id for record in records])
-        returning, count = self._past.among(ids), 0
-        for id, x in ((record.id, record.x) for record in records if record.id):
-            if (held := self.learnt.get(id)) and spelt(held.event.x) == spelt(x):
-                count += 1
-            elif id in returning and (label := self._past.label_of(id, x)) is not None:
-                count += math.isfinite(label)
-        return count
 
     def _admit(self, event: Event, early: Held | None, carried: float = NO_LABEL) -> None:
         """Predict a record. Learn it if it has a label: its own, an early one, or one `carried`
@@ -164,7 +126,7 @@ class Joiner:
             width = len(self._classes.names) if self._classes else 0
             held = Held(event, event.size + 4 * width, self.clock, number=delays.records)
             self._steps.append(Step(event, held=held, width=width))
-            if self.records.put(event.id, held):
+            if self._records.put(event.id, held):
                 self._expire()
 
     def _expose(self, event: Event, label: float, early: Held | None) -> None:
@@ -178,7 +140,7 @@ class Joiner:
         label = label if not early or self._is_in_time(early.event, event) else NO_LABEL
         held = Held(event, event.size, event.time, label, number=self.delays.records)
         self._steps.append(Step(event, held=held))
-        self.records.put(event.id, held)
+        self._records.put(event.id, held)
 
     def _is_in_time(self, label: Event, record: Event) -> bool:
         if self._within is None or label.time is None or record.time is None:
@@ -194,22 +156,18 @@ class Joiner:
         self.delays.note(self.delays.records - (held.number or self.delays.records), delay)
 
     def _remember(self, event: Event, label: float) -> None:
-        if event.id is not None and self.learnt.put(
+        if event.id is not None and self._learnt.put(
             event.id, Held(event, event.size, self.clock, label)
         ):
-            while self.learnt.is_over():
-                self._let_go(self.learnt.take_oldest())
+            while self._learnt.is_over():
+                self._let_go(self._learnt.take_oldest())
 
     def _let_go(self, held: Held) -> None:
-        self._digest(held, self._past)
+        self._recall.digest(held, self._past)
         self._returning.add(held.event.id)
 
-    def _digest(self, held: Held, past: Past) -> None:
-        is_weighted = held.event.weight != 1 and self._classes is not None
-        past.add(held.event.id or "", held.event.x, held.label + WEIGHTED * is_weighted)
-
     def _follow_up(self, id: str, event: Event, source: str) -> None:
-        held = self.learnt.get(id) or self.records.get(id)
+        held = self._learnt.get(id) or self._records.get(id)
         if event.x is None and event.label is None:
             self._take_back(id)
         elif held is None and event.x is None:
@@ -226,10 +184,10 @@ class Joiner:
         elif not self._is_in_time(event, held.event):
             self._counters["duplicates"] += 1
             self._counters["late_events"] += 1
-        elif id in self.records:
+        elif id in self._records:
             label, held.event.weight = self._resolve(event.label), _weight(event, held.event)
             if self._within is None:
-                self._learn_late(self.records.take(id), label, event.time)
+                self._learn_late(self._records.take(id), label, event.time)
             else:
                 held.label = label
             self._counters["delayed_labels"] += 1
@@ -245,20 +203,20 @@ class Joiner:
     def _take_back(self, id: str) -> None:
         """The record waits for a label again. Its score stands, so the next label is not scored."""
         learnt = self._past.label_of(id, None) if id in self._returning else None
-        if id in self.learnt:
+        if id in self._learnt:
             self._require_unlearning("its label cannot be taken back")
             held = self._unlearn(id)
             self._counters["corrections"] += 1
-            if self.records.put(id, Held(held.event, held.size, self.clock)):
+            if self._records.put(id, Held(held.event, held.size, self.clock)):
                 self._expire()
-        elif id in self.labels:
-            self.labels.take(id)
+        elif id in self._labels:
+            self._labels.take(id)
             self._counters["corrections"] += 1
             self._counters["duplicates"] += 1  # the label that never met its record
-        elif (waiting := self.records.get(id)) and waiting.label == waiting.label:
+        elif (waiting := self._records.get(id)) and waiting.label == waiting.label:
             waiting.label = NO_LABEL
             self._counters["corrections"] += 1
-        elif id in self.records or (learnt is not None and not math.isfinite(learnt)):
+        elif id in self._records or (learnt is not None and not math.isfinite(learnt)):
             self._counters["duplicates"] += 1
         elif learnt is not None:
             raise RefusalError("cannot_unlearn", f"{_TOO_LONG_AGO} by a label alone")
@@ -301,28 +259,28 @@ class Joiner:
             if event.label is not None:
                 self._resolve(event.label)  # so that a refusal comes before anything changes
             if held:
-                self._let_go((self.learnt if id in self.learnt else self.records).take(id))
+                self._let_go((self._learnt if id in self._learnt else self._records).take(id))
             self._counters["reused_ids"] += learnt is None and id in self._returning
-            self._admit(event, self.labels.take(id) if id in self.labels else None)
+            self._admit(event, self._labels.take(id) if id in self._labels else None)
 
     def _stood_in(self, held: Held, record: Event) -> bool:
         """Whether a blank text was only a table's row for the label of a record yet to come."""
         return held.event.x == "" and record.label is None and self._can_unlearn
 
     def _edit(self, id: str, held: Held, event: Event) -> None:
-        if id in self.learnt:
+        if id in self._learnt:
             self._require_unlearning("it cannot be replaced by an edited one")
         if event.label is not None:
             self._resolve(event.label)  # so that a refusal comes before anything changes
-        if id in self.learnt:
+        if id in self._learnt:
             self._unlearn(id)
         else:
-            self.records.take(id)
+            self._records.take(id)
         self._admit(event, None, held.label)
         self._counters["edits"] += 1
 
     def _unlearn(self, id: str) -> Held:
-        held = self.learnt.take(id)
+        held = self._learnt.take(id)
         self._steps.append(Step(held.event, held.label, -held.event.weight, False))
         return held
 
@@ -334,12 +292,12 @@ class Joiner:
             raise RefusalError("cannot_unlearn", reason)
 
     def _keep_label(self, id: str, event: Event, source: str) -> None:
-        if id in self.labels:
-            same = comparable(self.labels.take(id).event.label) == comparable(event.label)
+        if id in self._labels:
+            same = comparable(self._labels.take(id).event.label) == comparable(event.label)
             self._counters["duplicates" if same else "corrections"] += 1
         event.place = full_place(source, event.place)
         times = [time for time in (event.time, self.clock) if time is not None]
-        if self.labels.put(id, Held(event, size_of(event.label), max(times, default=None))):
+        if self._labels.put(id, Held(event, size_of(event.label), max(times, default=None))):
             self._expire()
 
     def _is_label(self, learnt: float, label: Any) -> bool:
@@ -348,13 +306,13 @@ class Joiner:
         return learnt in (label, float(np.float32(label)))  # as the past keeps it
 
     def _expire(self) -> None:
-        for held in self.records.expire(self.clock):
+        for held in self._records.expire(self.clock):
             if self._within is None:
                 self._let_go(held)
                 self._counters["expired_records"] += 1
             else:
                 self._learn_late(held, held.label if held.label == held.label else 0.0, None)
-        for held in self.labels.expire(self.clock):
+        for held in self._labels.expire(self.clock):
             self.give_up(held, "it had waited as long as the limits allow")
 
     def give_up(self, label: Held, why: str) -> None:
@@ -362,108 +320,20 @@ class Joiner:
         reason = f"the label found no record with its id, and {why}; the record may have expired"
         self._reject(label.event, "no_record", reason)
 
-    def move_class(self, column: int, to: int | None) -> None:
-        """With nowhere to go, its records are let go, so that none is unlearnt a second time."""
-        for held in (held for held in self.learnt.all() if held.label == column):
-            if to is None:
-                self.learnt.take(held.event.id or "")
-            else:
-                held.label = to
-        self._past.move_class(column, NO_LABEL if to is None else to)
-
-    def age(self, now: int, limit: int) -> None:
-        """Let go of the learnt records that are older than the limit."""
-        for held in self.learnt.all():
-            held.since = held.event.time or held.since or now
-            if now - held.since > limit:
-                self._digest(self.learnt.take(held.event.id or ""), self._past)
-
-    def erase(self, id: str, given: Event | None) -> list[Held]:
-        """Take out all that has this id. A record that has been let go must be `given`."""
-        self._thaw([id])
-        if id in self.records:
-            self.records[id].label = NO_LABEL  # which it has yet to learn
-        found = [memory.take(id) for memory in self._memories.values() if id in memory]
-        records = [held.event.x for held in found if held.event.x is not None]
-        label = self._past.label_of(id, given.x) if given else None
-        if given and label not in (None, ERASED) and spelt(given.x) not in map(spelt, records):
-            found.append(from_digest(given, label, bool(self._classes)))
-            records.append(given.x)
-        elif not records and label is None and any(map(math.isfinite, self._past.labels_of(id))):
-            reason = (
-                _NOT_THAT if given else "it was learnt too long ago to be held; give the record"
-            )
-            raise RefusalError("cannot_unlearn", reason)
-        for x in records:
-            self._past.add(id, x, ERASED)
-        return found
-
-    def labels_of(self, id: str) -> list[float]:
-        """The latest of each record that has had this id, oldest first."""
-        self._thaw([id])
-        held = self.learnt.get(id) or self.records.get(id)
-        return [*(self._past.labels_of(id) if self._past else ()), *([held.label] if held else ())]
-
-    def digests(self) -> Past:
-        """Of all the records that it has learnt."""
-        past = self._past.copy()
-        for held in self.learnt.all():
-            self._digest(held, past)
-        return past
-
-    @property
-    def _memories(self) -> dict[str, Memory]:
-        return {"records": self.records, "labels": self.labels, "learnt": self.learnt}
-
-    @property
-    def size(self) -> int:
-        """Of all that it remembers, on pages or not."""
-        return self.records.size + self.labels.size + self.learnt.size + self._past.nbytes
-
-    @property
-    def warm_bytes(self) -> int:
-        """The memory that `freeze` would free."""
-        return self.records.warm_bytes + self.labels.warm_bytes + self.learnt.warm_bytes
-
-    @property
-    def cold_bytes(self) -> int:
-        """The memory that it would not."""
-        paged = self._memories.values() if self.is_paged else ()
-        return self._past.nbytes + sum(memory.cold_bytes for memory in paged)
-
-    def freeze(self, pager: Pager) -> None:
-        self.is_paged = True
-        for memory in self._memories.values():
-            memory.freeze(pager)
-
-    def page_with(self, pager: Pager | None) -> None:
-        for memory in self._memories.values():
-            memory.pager = pager
-
-    @property
-    def pages(self) -> list[int]:
-        return [stamp for memory in self._memories.values() for stamp in memory.pages]
-
     def export(self, whole: bool) -> JoinState:
         """Unless it is `whole`, it needs its `pages`, and must have just been frozen."""
-        memories = self._memories.items()
+        memories = self._recall.memories.items()
         held = {name: memory.all() if whole else [] for name, memory in memories}
         cold = {name: memory.export() for name, memory in memories if not whole}
         encoded = np.frombuffer(msgspec.msgpack.encode(held), np.uint8)
         return JoinState(self.clock, encoded, self._past.export(), cold, self.delays)
 
     def restore(self, state: JoinState) -> None:
-        self.clock, self.is_paged, self.delays = state.clock, bool(state.cold), state.delays
+        self.clock, self.delays = state.clock, state.delays
+        self._recall.is_paged = bool(state.cold)
         self._past.restore(state.past)
         for name, items in _decode_memories(state.held.data).items():
-            self._memories[name].restore(items, state.cold.get(name))
-
-
-def from_digest(event: Event, label: float, classifies: bool) -> Held:
-    """A record under the label that its digest has. Its weight is zero if that is not known."""
-    if label == label and classifies:
-        event.weight, label = float(not label % 1), int(label)
-    return Held(event, 0, 0, label)
+            self._recall.memories[name].restore(items, state.cold.get(name))
 
 
 def _weight(label: Event, record: Event) -> float:

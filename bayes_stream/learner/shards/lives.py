@@ -95,8 +95,8 @@ class Life(msgspec.Struct):
         self.learner.rejects.collect()
 
     def freeze(self, pages: Pages) -> None:
-        (joiner := self.learner.joiner).freeze(pages)
-        self.outdated = _STORED_PAGE * (pages.count() - len(joiner.pages))
+        (recall := self.learner.recall).freeze(pages)
+        self.outdated = _STORED_PAGE * (pages.count() - len(recall.pages))
 
     def entry_for(self, encoded: bytes, snapshot_at: float, holds: bool, pages: Pages) -> Entry:
         """The block's events, or a snapshot once the events since the last one are `snapshot_at`
@@ -122,14 +122,14 @@ class Life(msgspec.Struct):
         return self.start or in_backlog * self.learner.nbytes / _LIVE_TO_STORED
 
     def snapshot(self, pages: Pages) -> Entry:
-        learner, joiner = self.learner, self.learner.joiner
-        if joiner.is_paged:
-            joiner.freeze(pages)
-        data = learner.to_bytes(whole=not joiner.is_paged)
+        learner, recall = self.learner, self.learner.recall
+        if recall.is_paged:
+            recall.freeze(pages)
+        data = learner.to_bytes(whole=not recall.is_paged)
         self.start, self.seed, self.to_replay, self.was_replayed = len(data), None, 0, False
         self.outdated, learner.intake.needs_snapshot = 0, False
-        entry = self._entry("snapshot", data, joiner.learnt.count)
-        entry.pages = stamps_as_bytes(joiner.pages)
+        entry = self._entry("snapshot", data, recall.learnt.count)
+        entry.pages = stamps_as_bytes(recall.pages)
         return entry
 
     def _entry(self, kind: Any, data: bytes, records: int) -> Entry:

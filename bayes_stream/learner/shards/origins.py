@@ -115,7 +115,7 @@ def snapshots_of(shard: Shard, old: Recipe) -> Iterator[Entry]:
         if kind == "expired":
             yield from shard.logs.of(key)
     for learner in chain.from_iterable(shard.learners(shard.keys, old)):
-        times = learner.clock, learner.due, learner.joiner.learnt.count
+        times = learner.clock, learner.due, learner.recall.learnt.count
         yield Entry(learner.key, "snapshot", learner.to_bytes(), new_stamp(), *times)
     yield from shard.logs.seeds.values()
 

@@ -10,9 +10,9 @@ from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry, seed_entry
 from bayes_stream.learner.events import FOREVER, Event, Policy
 from bayes_stream.learner.intake.classes import TagSets
-from bayes_stream.learner.intake.joining import from_digest
 from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.past import ERASED, Past, Run
+from bayes_stream.learner.intake.recall import from_digest
 from bayes_stream.learner.learner import Learner
 from bayes_stream.models.base import Model
 
@@ -30,7 +30,7 @@ def seed_from(model: Model, policy: Policy, teacher: Learner | None = None) -> E
         learner.classes.follow(teacher.classes.renamed)
     if teacher and isinstance(teacher.classes, TagSets) and isinstance(learner.classes, TagSets):
         learner.classes.restore(teacher.classes.sets)
-    return seed_entry(_data(learner, teacher.joiner.digests() if teacher else Past(FOREVER)))
+    return seed_entry(_data(learner, teacher.recall.digests() if teacher else Past(FOREVER)))
 
 
 def _data(learner: Learner, digests: Past) -> bytes:

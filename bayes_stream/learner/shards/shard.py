@@ -105,7 +105,7 @@ class Shard:
         entries = [] if is_current else self.logs.after(key, stamp) if is_intact else None
         if entries is None:
             return False
-        learner.joiner.page_with(Pages(self.logs, key, []))
+        learner.recall.page_with(Pages(self.logs, key, []))
         life = Life(learner, batches=[b for e in entries for b in decode_batches(e.data)])
         take_turns([life.replay()])
         life.replayed()

@@ -86,8 +86,8 @@ class Visit:
                 if not (life := key in stamps and CACHE.take(stamps[key])):
                     life = self._from_log(key, self._logs.of(key) if key in stamps else [])
                     size += _LIVE_TO_EVENTS * (life.start + life.to_replay)
-                if life.learner.joiner.is_paged:
-                    life.learner.joiner.page_with(self._pages(life))
+                if life.learner.recall.is_paged:
+                    life.learner.recall.page_with(self._pages(life))
                 group.append(life)
                 size += _LIVE_TO_EVENTS * len(work.get(key, b""))
                 is_light = size < len(group) * _LIVE_TO_EVENTS * _FEW_EVENTS
@@ -130,7 +130,7 @@ class Visit:
                 if life.reborn and not life.learner.is_used:
                     continue
                 pages = self._pages(life)
-                if life.learner.joiner.warm_bytes > max(share, _LEAST_WARM):
+                if life.learner.recall.warm_bytes > max(share, _LEAST_WARM):
                     life.freeze(pages)
                 self._sow(life.seed)
                 self._keep(life, life.entry_for(encoded, snapshot_at, holds, pages))
@@ -227,8 +227,8 @@ class Visit:
                 CACHE.put(entry.stamp, life, size, limit)
 
     def _release(self, life: Life) -> None:
-        if life.learner.joiner.is_paged:
-            life.learner.joiner.page_with(None)  # or the cache would hold on to these logs
+        if life.learner.recall.is_paged:
+            life.learner.recall.page_with(None)  # or the cache would hold on to these logs
 
     def expire(self, keys: Sequence[str]) -> None:
         for group in self.groups(keys, {}):
@@ -263,7 +263,7 @@ def _unlearn(learner: Learner, seed: Entry, records: list[Held]) -> bool:
         for held in records:
             learner.unlearn(held)
         return True
-    own = [held.event for held in records if learner.joiner.count_learnt([held.event])]
+    own = [held.event for held in records if learner.recall.count_learnt([held.event])]
     for record in own:
         learner.erase(record.id or "", record)
     return bool(own)
