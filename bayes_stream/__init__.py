@@ -25,7 +25,7 @@ _MODULES = {
     "Served": "learner.serving",
     "hypotheses": "models.sequential.hypotheses",
     "load_model": "models.base",
-    "tokenize": "features.bag",
+    "tokenize": "features.listing",
 }
 __all__ = list(_MODULES)
 

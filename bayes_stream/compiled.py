@@ -223,19 +223,3 @@ def fused[Function: Callable[..., Any]](function: Function) -> Function:
 def vectorised[Function: Callable[..., Any]](function: Function) -> Function:
     """As `fused`, and sums may be reordered so that they use vector instructions."""
     return inlined(function, fastmath={"reassoc", "contract", "nsz"})
-
-
-@kernel
-def copy_runs(source: Array, starts: Array, lengths: Array, target: Array, places: Array) -> None:
-    """Copy `lengths[i]` items from `source[starts[i]]` to `target[places[i]]`, first to last."""
-    for run in range(len(starts)):
-        start, place = np.uint64(starts[run]), np.uint64(places[run])
-        for offset in range(np.uint64(lengths[run])):
-            target[place + offset] = source[start + offset]
-
-
-def padded(array: Array, *shape: int) -> Array:
-    """A copy of the array in a larger shape, with zeros in the new places."""
-    larger = np.zeros(shape, array.dtype)
-    larger[tuple(map(slice, array.shape))] = array
-    return larger

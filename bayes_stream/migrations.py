@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from msgspec import msgpack, structs
 
-from bayes_stream.features.bag import words_in
+from bayes_stream.features.listing import words_in
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.formats.reading.records import exact_form
+from bayes_stream.formats.reading.names import exact_form
 
 Plain = dict[str, Any]
 FieldsRead = Collection[str] | None

@@ -1,17 +1,17 @@
 """Use every kernel once, so that an image's workers start without compiling."""
 
 import bayes_stream as bs
-from bayes_stream.features.bag import words_in
+from bayes_stream.features.listing import words_in
 from bayes_stream.formats import avro, schemas
 from bayes_stream.formats.checkpoints.appending import blocks_of
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.reports import Reports
 from bayes_stream.formats.skimming import skim
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import CACHE
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import Shard

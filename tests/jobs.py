@@ -11,6 +11,8 @@ from pathlib import Path
 import fastavro
 import zstandard
 
+from bayes_stream.formats.feed import Feed
+from bayes_stream.formats.latest import Latest
 from bayes_stream.job.local.loop import LocalJob
 from bayes_stream.learner.shards.cache import CACHE
 
@@ -47,6 +49,11 @@ def rows(folder):
         with open(path, "rb") as file:
             found += fastavro.reader(file)
     return found
+
+
+def last_reports(out):
+    found = Latest(Feed(str(out / "reports")))
+    return {report["key"]: report for report in found.reports(found.present)}
 
 
 def checkpoint_bytes(out):

@@ -2,10 +2,10 @@
 
 import bayes_stream as bs
 from bayes_stream.formats.reading.records import Chunk
-from bayes_stream.learner.events import FOREVER, Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import FOREVER, Policy
 from bayes_stream.learner.shards.cache import CACHE, DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import Shard

@@ -2,12 +2,13 @@
 
 from apache_beam.transforms.window import GlobalWindows
 
-from bayes_stream.beam.learning import Durability, Learn
+from bayes_stream.beam.durability import Durability
+from bayes_stream.beam.learning import Learn
 from bayes_stream.beam.packing import Pack
 from bayes_stream.formats.predictions import Predictions
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import CACHE, COPYING
 from bayes_stream.learner.shards.recipe import Recipe
 

@@ -3,7 +3,7 @@ import sys
 
 PROGRAM = """
 import numpy as np
-from bayes_stream.compiled import copy_runs
+from bayes_stream.arrays import copy_runs
 
 for kind in np.float64, np.uint16:
     start, length, place = np.array([[1], [2], [0]])

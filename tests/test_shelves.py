@@ -6,7 +6,7 @@ import numba
 import numpy as np
 import pytest
 
-from bayes_stream.compiled import padded
+from bayes_stream.arrays import padded
 from bayes_stream.shelves import Shelf, grow, opener
 
 

@@ -5,9 +5,8 @@ import pickle
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import dataclass
 from itertools import accumulate, groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import apache_beam as beam
 import msgspec
@@ -18,31 +17,21 @@ from apache_beam.transforms import userstate
 from apache_beam.transforms.timeutil import TimeDomain
 from apache_beam.utils.timestamp import Timestamp
 
+from bayes_stream.beam.durability import Durability
 from bayes_stream.beam.gathering import WINDOW_END
 from bayes_stream.beam.rows import Row
 from bayes_stream.beam.shard_state import ALLOWANCE, Backlog, ShardState, Stamp
-from bayes_stream.formats import storage
-from bayes_stream.formats.checkpoints import appending, logfile
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, furthest, shard_files
+from bayes_stream.formats.checkpoints.saved import Saved, ShardFile, furthest
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reports import Reports
 from bayes_stream.formats.state import StateError
-from bayes_stream.learner.events import (
-    FOREVER,
-    Batch,
-    Erasure,
-    decode_batches,
-    encode_batches,
-    micros,
-)
 from bayes_stream.learner.output import Cause, Output, causes_of
-from bayes_stream.learner.shards import origins
+from bayes_stream.learner.policy import FOREVER, micros
 from bayes_stream.learner.shards.cache import CACHE, COPYING, new_stamp
 from bayes_stream.learner.shards.lives import SNAPSHOT_IN_BACKLOG
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.shard import (
-    CHECKPOINT_EVERY,
     Block,
     Shard,
     decode_block,
@@ -78,6 +67,12 @@ class Commit(msgspec.Struct):
     clock: int
     due: int | None
 
+    @classmethod
+    def of(cls, shard: Shard, out: Output, entries: list[Entry], recipe: Recipe) -> Self:
+        rewrite, shard.must_rewrite = shard.must_rewrite, False
+        figures = dict(out.totals), out.types, causes_of(out.rejected), shard.clock, shard.due
+        return cls(entries, rewrite, recipe.settings, new_stamp(), *figures)
+
 
 class _Unmeasured(coders.Coder):
     """For what stays within a worker, which Beam would otherwise encode just to learn its size."""
@@ -90,28 +85,6 @@ class _Unmeasured(coders.Coder):
 
 for _large in Predictions, Reports, Block, Commit, Checkpoint:
     coders.registry.register_coder(_large, _Unmeasured)
-
-
-@dataclass(frozen=True)
-class Durability:
-    """Where a shard comes from when its state is empty, and what it leaves behind.
-
-    With `commits`, the runner keeps nothing: each block gives a `Commit`, which the caller adds to
-    the checkpoint before it sends the next.
-    """
-
-    checkpoint: str | None = None
-    start_from: str | None = None
-    every: float = CHECKPOINT_EVERY
-    launch: int = 0
-    keyed: bool = False
-    commits: bool = False
-    bounded: bool = False
-
-    @property
-    def passing(self) -> bool:
-        """Whether nothing will read the state after this launch."""
-        return self.bounded and not self.checkpoint
 
 
 class Learn(beam.DoFn):
@@ -164,12 +137,10 @@ class Learn(beam.DoFn):
             raise StateError(f"the log in {self._where.checkpoint} or its index has gone")
         shard = CACHE.take(block.stamp) or Shard((), archive)
         shard.logs.lie_on(archive)
-        entries = shard.take(block, self._recipe, out)
-        rewrite, shard.must_rewrite = shard.must_rewrite, False
+        commit = Commit.of(shard, out, shard.take(block, self._recipe, out), self._recipe)
         shard.logs.lie_on(None)
-        CACHE.put(stamp := new_stamp(), shard, shard.logs.nbytes, self._recipe.cache_bytes)
-        figures = dict(out.totals), out.types, causes_of(out.rejected), shard.clock, shard.due
-        return self._emit(out, Commit(entries, rewrite, self._recipe.settings, stamp, *figures))
+        CACHE.put(commit.stamp, shard, shard.logs.nbytes, self._recipe.cache_bytes)
+        return self._emit(out, commit)
 
     def _apply(self, number: int, data: bytes, stamp: Any, bags: Any, timer: Any) -> Iterator[Any]:
         head = self._state.read_stamp(stamp.read())
@@ -185,7 +156,7 @@ class Learn(beam.DoFn):
         shard, backlog = cached or (self._load(number, head, bags), Backlog())
         entries, whole = shard.take(block, self._recipe, out), shard.take_rewrite(_GROWTH)
         if out.totals["erasures"] and self._where.checkpoint:
-            self._erase_from_origin(number, block, head.launch or self._where.launch)
+            self._where.erase_from_origin(self._recipe, number, self._shards, block, head.launch)
             head.checkpointed = 0
         allowance = ALLOWANCE - self._written[number]
         written = self._state.write(
@@ -205,12 +176,14 @@ class Learn(beam.DoFn):
 
     def _load(self, number: int, head: Stamp, bags: Any) -> Shard:
         if not head.pieces:
-            head.launch = self._launch_with(head.digest, number)
+            head.launch = self._where.launch_with(head.digest, number, self._shards)
             head.origin = head.launch or self._where.launch
             if self._where.checkpoint and not self._where.bounded:
                 head.checkpointed = 0  # so that the folder shows that the shard is no longer final
         changes = self._state.read(head, bags)
-        entries = [] if head.origin is None else self._origin(number, head.origin)
+        entries: list[Entry] = []
+        if head.origin is not None:
+            entries = self._where.origin(self._recipe, number, self._shards, head.origin)
         entries += (entry for change in changes for entry in change.entries)
         shard = Shard(map(self._recipe.up_to_date, entries))
         blocks = [decode_block(change.block) for change in changes if change.block]
@@ -220,42 +193,6 @@ class Learn(beam.DoFn):
             blocks or head.origin is not None or not self._state.is_current(head)
         )
         return shard
-
-    def _launch_with(self, digest: int, number: int) -> int:
-        """If the last launch had this very input, its later steps may have failed. So we go back
-        to where it began, and give its predictions again."""
-        files = shard_files(self._where.checkpoint) if digest and self._where.checkpoint else []
-        own = [f for f in files if f.final and (f.shards != self._shards or f.shard == number)]
-        return own[-1].launch if own and own[-1].digest == digest else 0
-
-    def _origin(self, number: int, launch: int = 0) -> list[Entry]:
-        where, recipe = self._where, self._recipe
-        # This launch's own checkpoints are ahead of a runner that is replaying its input.
-        if where.checkpoint and (saved := Saved(where.checkpoint, launch or where.launch)):
-            origins.require_same(saved.settings, recipe.settings, saved.folder)
-            if saved.has(number, self._shards) or not where.start_from:
-                return origins.entries_in(saved, number, self._shards)
-        if where.start_from:
-            saved = Saved(where.start_from).required()
-            return list(origins.carried_over(saved, recipe, where.keyed, number, self._shards))
-        return []
-
-    def _erase_from_origin(self, number: int, block: Block, launch: int) -> None:
-        """An earlier launch's file has to stay, in case this one is replayed."""
-        folder, work = self._where.checkpoint or "", dict[str, list[Batch]]()
-        for key, data in block.batches.items():
-            for batch in decode_batches(data):
-                if erasures := [event for event in batch.events if type(event) is Erasure]:
-                    work.setdefault(key, []).append(Batch("", [*erasures], batch.untyped))
-        for file in shard_files(folder):
-            if file.launch < launch and (file.shard, file.shards) == (number, self._shards):
-                with storage.open_file(path := storage.join(folder, file.name)) as opened:
-                    settings, entries = logfile.read(opened, path)
-                    shard = Shard(map(self._recipe.up_to_date, entries))
-                known = {key: encode_batches(work[key]) for key in shard.logs.last_stamps([*work])}
-                shard.apply(known, self._recipe, Output())
-                blocks = appending.blocks_of(shard.logs.entries())
-                storage.write(path, logfile.header(settings), *blocks)
 
     def _checkpoint(
         self, number: int, shard: Shard, head: Stamp, final: bool, fired: bool

@@ -10,7 +10,7 @@ from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import TOP
 from bayes_stream.learner.serving import Served
 from bayes_stream.models.base import load_model
-from bayes_stream.models.naive_bayes.exact.variants import ExactNB
+from bayes_stream.models.naive_bayes.exact.model import ExactNB
 
 _RECORDS_AT_ONCE = 2000
 
@@ -91,6 +91,8 @@ class ModelHandler(inference.ModelHandler[Any, inference.PredictionResult, Serve
     ) -> None:
         super().__init__()
         self._checkpoint, self._top, self._allow_imports = str(checkpoint), top, allow_imports
+        if "tags" in fields:
+            fields["label"] = fields.pop("tags")
         self._layout = Layout(**fields) if fields else None
 
     def load_model(self) -> Served:

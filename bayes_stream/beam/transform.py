@@ -8,15 +8,8 @@ import apache_beam as beam
 from apache_beam.transforms.window import GlobalWindows, SlidingWindows
 from apache_beam.typehints.schemas import named_fields_from_element_type
 
-from bayes_stream.beam.learning import (
-    CHECKPOINTS,
-    REJECTED,
-    REPORTS,
-    Checkpoint,
-    Commit,
-    Durability,
-    Learn,
-)
+from bayes_stream.beam.durability import Durability
+from bayes_stream.beam.learning import CHECKPOINTS, REJECTED, REPORTS, Checkpoint, Commit, Learn
 from bayes_stream.beam.packing import Pack, gather, once_each
 from bayes_stream.beam.rows import ToRows, ToRuns, decisions_in, row_type
 from bayes_stream.beam.sinks import runs_locally, runs_on_flink, takes_batches, write_checkpoint
@@ -24,9 +17,9 @@ from bayes_stream.formats import schemas
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.predictions import Predictions
 from bayes_stream.formats.reports import Reports
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import FieldType, Layout, with_types
 from bayes_stream.learner.output import TOP, Output
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.origins import require_same, require_same_model
 from bayes_stream.learner.shards.recipe import Recipe

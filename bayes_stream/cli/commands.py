@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from bayes_stream.cli import scorecard, terminal
+from bayes_stream.cli import scorecard, showing, terminal
 from bayes_stream.cli.options import (
     AllowImports,
     Columns,
@@ -137,13 +137,13 @@ def show(folder: Folder, key: For = None, json: Json = False) -> None:
     if json:
         terminal.json_lines(results.status(folder, busiest.first()))
         return
-    reports = list(results.status(folder, busiest.first(terminal.MOST_KEYS)))
+    reports = list(results.status(folder, busiest.first(showing.MOST_KEYS)))
     leading = [r for r in reports if r.get("arms") or "changes" in r or r.get("coefficients")]
     for report in leading:
-        terminal.details(report)
-    terminal.overview(reports, len(busiest), busiest.baselines, busiest.rejected)
+        showing.details(report)
+    showing.overview(reports, len(busiest), busiest.baselines, busiest.rejected)
     for report in () if leading else reports:
-        terminal.details(report)
+        showing.details(report)
 
 
 @app.command()

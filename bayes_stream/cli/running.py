@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from bayes_stream.cli import summary, terminal
+from bayes_stream.cli import showing, summary, terminal
 from bayes_stream.cli.options import (
     AllowImports,
     Columns,
@@ -253,9 +253,9 @@ def _run_here(
         cause = max(done.causes.values(), key=lambda cause: cause.count)
         what = "every record" if done.totals["rejected"] >= done.read else "every labelled record"
         raise ValueError(f"{what} was rejected; for example {cause.place}: {cause.reason}")
-    if done.read and done.has_hypotheses and done.keys <= terminal.MOST_KEYS:
+    if done.read and done.has_hypotheses and done.keys <= showing.MOST_KEYS:
         from bayes_stream.job import results
         from bayes_stream.monitoring.reports import Busiest
 
         for report in results.status(out, Busiest(out).first()):
-            terminal.details(report)
+            showing.details(report)

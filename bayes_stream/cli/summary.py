@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 
-from bayes_stream.cli.terminal import many, sorted_warning
+from bayes_stream.cli.showing import sorted_warning
+from bayes_stream.cli.terminal import many
 
 if TYPE_CHECKING:
     from bayes_stream.job.local.progress import Progress
@@ -121,7 +122,7 @@ def _counts(progress: Progress) -> Iterator[str]:
         (all_time.get("pending_records"), "Records waiting for a label"),
         (all_time.get("pending_labels"), "Labels waiting for their record"),
         *((count, f"Passed over, as {what}") for what, count in progress.passed.items()),
-        (totals["alarms"], "Drift alarms"),
+        (totals["alarms"], "Alarms"),
     ):
         if count:
             yield f"{what}: {count:,.0f}"

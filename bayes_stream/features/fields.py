@@ -1,4 +1,4 @@
-"""Records to typed fields, packed into the flat arrays that kernels read."""
+"""A model's typed fields, and how a record's values are checked and packed by them."""
 
 import hashlib
 import struct
@@ -10,30 +10,34 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array
 from bayes_stream.features import vectors
-from bayes_stream.features.words import SPARE, all_folded, folded
+from bayes_stream.features.packed import (
+    BIN,
+    CATEGORY,
+    COUNT,
+    LONGEST_WORD,
+    NO_PARTNER,
+    NUMBER,
+    PAIR,
+    PART,
+    TEXT,
+    VECTOR,
+    Packed,
+    pack_texts,
+)
+from bayes_stream.features.words import SPARE, folded
 
 Record = str | Mapping[Any, Any]
 
-# Kinds of field. PAIR and BIN are the partners of TEXT and NUMBER: word pairs, and a number's
-# rough size. A COUNT is one word of the text field, given with its count.
-# A model has one VECTOR at most, whose field is named for its width.
-TEXT, PAIR, CATEGORY, BIN, NUMBER, COUNT, VECTOR = range(7)
 TYPES = {"text": TEXT, "category": CATEGORY, "number": NUMBER, "count": COUNT, "vector": VECTOR}
 TEXT_FIELD = "text"
 MAX_FIELDS = 10_000
 _MOST_PLACES = 3 * MAX_FIELDS  # a field has one for each type that it has had
 MAX_NUMBER = 1e100  # its square, summed over any stream, is still finite
 MAX_COUNT = 1e15
-LONGEST_WORD = 128  # bytes
 _SPACES_IN_TEXT, _SHORT = 4, 64
 
-PART = np.dtype(
-    [("end", "i8"), ("value", "f8"), ("kind", "i4"), ("field", "i4"), ("partner", "i8")]
-)
 _pack_part = struct.Struct("=qdiiq").pack
-NO_PARTNER = -1
 _Part = tuple[tuple[str, int], int, bytes, float]
 _field_of = itemgetter(0)
 _THE_TEXT, _ONLY_TEXT = (TEXT_FIELD, TEXT), {str}
@@ -46,15 +50,6 @@ _last_packed: list[tuple[Any, Any]] = [(None, None)]
 class Field(NamedTuple):
     name: str
     kind: int
-
-
-class Packed(NamedTuple):
-    """Records as parts, one for each value. A part is spelt in `data`, up to its `end`."""
-
-    data: bytes
-    parts: Array
-    ends: Any  # of each record, in parts
-    largest: int  # bounds any one record's bytes plus parts
 
 
 def spelling(value: Hashable) -> str:
@@ -304,27 +299,3 @@ def _kind_of(name: Hashable, value: Any) -> int:
     if isinstance(value, _NUMBERS):
         return NUMBER
     raise ValueError(f"field {name!r} must be a text, a category or a number, got {value!r:.80}")
-
-
-def pack_texts(texts: Sequence[str], field: int, partner: int) -> Packed:
-    if len(texts) == 1:  # NumPy's fixed costs would be most of a single record's
-        data = folded(texts[0])
-        part = np.array([(len(data), 1.0, TEXT, field, partner)], PART)
-        return Packed(data + SPARE, part, (1,), len(data) + 1)
-    parts = np.array([(0, 1.0, TEXT, field, partner)], PART).repeat(len(texts))
-    data, parts["end"] = all_folded(texts)
-    longest = np.diff(parts["end"], prepend=0).max()
-    return Packed(data, parts, np.arange(1, len(texts) + 1), int(longest) + 1)
-
-
-def joined(packs: Sequence[Packed]) -> Packed:
-    if len(packs) == 1:
-        return packs[0]
-    spellings, ends, counts = [pack.data[: -len(SPARE)] for pack in packs], list[int](), [0]
-    for pack in packs:
-        ends += [counts[-1] + end for end in pack.ends]
-        counts.append(counts[-1] + len(pack.parts))
-    parts = np.frombuffer(bytearray().join([pack.parts.tobytes() for pack in packs]), PART)
-    parts["end"] += np.cumsum([0, *map(len, spellings)])[:-1].repeat(np.diff(counts))
-    largest = max((pack.largest for pack in packs), default=0)
-    return Packed(b"".join([*spellings, SPARE]), parts, ends, largest)

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, copy_runs, inlined, kernel
+from bayes_stream.arrays import copy_runs
+from bayes_stream.compiled import Array, inlined, kernel
 
 NO_TIME = np.iinfo(np.int64).min  # or no number of any other kind
 _LONGEST_NUMBER = 12  # bytes, with its union's tag

@@ -8,7 +8,8 @@ from typing import Any, cast
 
 import numpy as np
 
-from bayes_stream.formats.reading.records import Chunk, comparable, field_form
+from bayes_stream.formats.reading.names import comparable, field_form
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.predicting import chunks_in, settings_of
 from bayes_stream.learner.answers import forecasts_for

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Sequence
 from typing import Any
 
-from bayes_stream.formats.reading.records import field_form
+from bayes_stream.formats.reading.names import field_form
 from bayes_stream.formats.reading.tables import NO_HEADER
 from bayes_stream.job.settings import SettingsError
 from bayes_stream.learner.intake.layout import ROLES, Layout, lacks

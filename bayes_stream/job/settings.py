@@ -13,9 +13,9 @@ import msgspec
 
 import bayes_stream
 from bayes_stream.formats.reading.records import Reading
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.output import TOP
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.shard import CHECKPOINT_EVERY, CLUSTER_SHARDS
 from bayes_stream.models.base import Model

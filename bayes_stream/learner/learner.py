@@ -9,13 +9,11 @@ import msgspec
 from bayes_stream.formats import schemas, state
 from bayes_stream.formats.columns import NO_TIME
 from bayes_stream.learner.events import (
-    FOREVER,
     Ageing,
     AnyEvent,
     Batch,
     Erasure,
     Event,
-    Policy,
     RefusalError,
     Rejection,
     Release,
@@ -23,7 +21,6 @@ from bayes_stream.learner.events import (
     Retirement,
     Untyped,
     full_place,
-    micros,
     rejection_of,
 )
 from bayes_stream.learner.intake.classes import Classes, TagSets
@@ -33,6 +30,7 @@ from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.ordering import Orderer, OrderState
 from bayes_stream.learner.intake.recall import Recall
 from bayes_stream.learner.output import Rejects
+from bayes_stream.learner.policy import FOREVER, Policy, micros
 from bayes_stream.learner.quality.alarms import Alarms, AlarmState
 from bayes_stream.learner.quality.drift import ShiftWatch
 from bayes_stream.learner.quality.numbers import NumberScores

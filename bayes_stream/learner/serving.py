@@ -11,7 +11,8 @@ from weakref import ref
 
 from bayes_stream.formats import storage
 from bayes_stream.formats.checkpoints.saved import Saved
-from bayes_stream.formats.reading.records import Chunk, exact_form
+from bayes_stream.formats.reading.names import exact_form
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.reading.values import Conventions
 from bayes_stream.formats.state import StateError
 from bayes_stream.learner import answers

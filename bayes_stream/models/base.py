@@ -7,7 +7,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bayes_stream import migrations
-from bayes_stream.compiled import Array, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array
 from bayes_stream.formats import state
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import Described, build

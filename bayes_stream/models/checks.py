@@ -1,11 +1,17 @@
 """Checks of the arguments that models share."""
 
+import math
 from typing import Any
 
 
 def require(condition: Any, name: str, value: Any, expected: object) -> None:
     if not condition:
         raise ValueError(f"{name} must be {expected}, got {value!r:.80}")
+
+
+def positive(name: str, value: float) -> float:
+    require(isinstance(value, int | float) and 0 < value < math.inf, name, value, "positive")
+    return value
 
 
 def check_half_life(half_life: float | None) -> None:

@@ -21,11 +21,6 @@ _KEPT = (
 )
 
 
-def latest(folder: str) -> dict[str, Report]:
-    found = Latest(Feed(storage.join(folder, "reports")))
-    return {report["key"]: report for report in found.reports(found.present)}
-
-
 class Busiest:
     """The last report of each key that has had events, or of one; those with most records first."""
 

@@ -196,6 +196,14 @@ class Cluster:
             self.kill("submitter")
         return job
 
+    def cancel_all(self):
+        def unfinished():
+            return [job["jid"] for job in self.rest("jobs/overview")["jobs"] if job["end-time"] < 0]
+
+        for job in unfinished():
+            self.rest(f"jobs/{job}?mode=cancel", method="PATCH")
+        eventually(lambda: not unfinished())
+
     def checkpoints(self, job):
         return self.rest(f"jobs/{job}/checkpoints")["counts"]
 

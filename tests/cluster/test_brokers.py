@@ -11,7 +11,6 @@ import pytest
 from bayes_stream.formats import storage
 from bayes_stream.job import results
 from bayes_stream.learner.serving import Served
-from bayes_stream.monitoring import reports
 from tests import jobs, streams
 from tests.cluster.servers import BROKER, GUARDED, PASSWORD, produce
 from tests.extras import stores
@@ -34,7 +33,7 @@ def framed(event):
 
 
 def taken(out):
-    return sum(report["events"] for report in reports.latest(str(out)).values())
+    return sum(report["events"] for report in jobs.last_reports(out).values())
 
 
 def committed(group, name, partitions):

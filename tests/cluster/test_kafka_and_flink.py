@@ -13,7 +13,6 @@ import pytest
 
 from bayes_stream.job import results
 from bayes_stream.learner.serving import Served
-from bayes_stream.monitoring import reports
 from bayes_stream.monitoring.exporter import ReportCollector
 from tests import jobs, streams
 from tests.cluster.servers import consumer_of, produce
@@ -48,7 +47,7 @@ def events():
 
 
 def taken(out):
-    return sum(report["events"] for report in reports.latest(str(out)).values())
+    return sum(report["events"] for report in jobs.last_reports(out).values())
 
 
 def assert_learnt_as_the_local_job(outs, events, tmp_path):

@@ -8,7 +8,6 @@ import shutil
 import pytest
 
 from bayes_stream.formats.reading.records import InputError
-from bayes_stream.monitoring import reports
 from tests import jobs, streams
 from tests.job.tickets import CASES, TICKETS, as_csv, counts_of, learnt, said
 from tests.jobs import MULTINOMIAL
@@ -106,7 +105,7 @@ def test_a_row_that_was_still_being_written_ends_as_if_read_whole(cut, file, tmp
     jobs.run(out, source, other)
     assert learnt(out) == counts_of([*TICKETS, {"text": "refund me", "label": "payment"}])
     assert [row["label"] for row in jobs.predictions(out)][60:] == ["payment"]
-    assert (jobs.rows(out / "rejected"), reports.latest(str(out))[""]["records"]) == ([], 61)
+    assert (jobs.rows(out / "rejected"), jobs.last_reports(out)[""]["records"]) == ([], 61)
 
 
 def test_a_damaged_output_file_is_named_and_new_rows_are_readable(file, out, caplog):

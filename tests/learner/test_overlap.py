@@ -1,9 +1,10 @@
 import random
 
 import bayes_stream as bs
-from bayes_stream.learner.events import Batch, Event, Policy
+from bayes_stream.learner.events import Batch, Event
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.rounds import take_turns
 from tests import streams
 from tests.learners import Driver

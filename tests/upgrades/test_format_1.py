@@ -79,7 +79,7 @@ def assert_outcome(out, before, expected, exactly):
     old = {(row["key"], row["sequence"]) for row in before}
     said = [row for row in rows if (row["key"], row["sequence"]) not in old]
     assert_goes_on(said, expected["said"], exactly)
-    latest = reports.latest(str(out))
+    latest = jobs.last_reports(out)
     assert latest.keys() == expected["reports"].keys()
     for key, report in expected["reports"].items():
         assert_close(latest[key], report if exactly else {name: report[name] for name in COUNTS})

@@ -3,7 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from bayes_stream.formats.reading.records import Chunk, field_form
+from bayes_stream.formats.reading.names import field_form
+from bayes_stream.formats.reading.records import Chunk
 
 
 def list_of_records(record: Any, wanted: Collection[str]) -> str | None:

@@ -12,9 +12,10 @@ from typing import IO, Any
 import zstandard
 
 from bayes_stream.formats.reading import tables
+from bayes_stream.formats.reading.kinds import foreign_kind, kind_of_text
 from bayes_stream.formats.reading.records import Format, Reading, check_expansion
 from bayes_stream.formats.reading.rows import RowReader
-from bayes_stream.formats.reading.text import TextReader, foreign_kind, kind_of_text
+from bayes_stream.formats.reading.text import TextReader
 
 Reader = TextReader | RowReader
 FORMATS: dict[str, Format] = {

@@ -1,11 +1,8 @@
 """Records as they come from a file or a topic, before their fields mean anything."""
 
 import json
-import re
-import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import lru_cache
 from itertools import compress
 from typing import Any, Literal, NamedTuple
 
@@ -19,8 +16,6 @@ MAX_NESTING, MAX_COLUMNS = 100, 10_000
 MAX_EXPANSION, _MOST_TIMES = 128 << 20, 100  # past these bytes, by no more than this factor
 SAMPLE = 1000  # records, from which conventions and the parts of fields are inferred
 UNFINISHED = "the row was unfinished"  # starts a reason; such a row is read again by itself
-_WHOLE_NUMBER = re.compile(r"^(-?\d+)\.0+$")
-_BETWEEN_WORDS = re.compile(r"(?<=[^\W_])[\s_-]+(?=[^\W_])")
 _KEPT_OF_OVERSIZED = 1 << 16
 _NOT_JSON_LINES = "this is not one JSON object on one line"
 _decode = msgspec.json.Decoder().decode
@@ -125,27 +120,6 @@ class Chunk(NamedTuple):
     def of(cls, records: Sequence[Any], conventions: Conventions | None = None) -> Chunk:
         """Records that came from no place."""
         return cls("", records, [0] * len(records), conventions=conventions or Conventions())
-
-
-def comparable(name: Any) -> str:
-    """The form in which classes are compared."""
-    return unicodedata.normalize("NFKC", " ".join(str(name).split()).casefold())
-
-
-def exact_form(name: str) -> str:
-    """The form in which keys and ids are compared. pandas writes 1 as 1.0 in a column with gaps."""
-    name = (name if name.isascii() else unicodedata.normalize("NFC", name)).strip()
-    return _WHOLE_NUMBER.sub(r"\1", name) if "." in name else name
-
-
-@lru_cache(1 << 16, typed=True)
-def field_form(name: Any) -> str:
-    """The form in which the names of fields are compared: `Unit price` is `unit_price`."""
-    return _BETWEEN_WORDS.sub(_joint, comparable(name))
-
-
-def _joint(gap: re.Match[str]) -> str:
-    return "_" * (gap.string[gap.start() - 1] + gap.string[gap.end()]).isdigit()
 
 
 def check_columns(count: int) -> None:

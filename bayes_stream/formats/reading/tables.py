@@ -8,6 +8,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+from bayes_stream.formats.reading.names import field_form
 from bayes_stream.formats.reading.records import (
     MAX_COLUMNS,
     MAX_RECORD_SIZE,
@@ -16,7 +17,6 @@ from bayes_stream.formats.reading.records import (
     Table,
     Unreadable,
     check_columns,
-    field_form,
     too_large,
     undecodable,
 )

@@ -11,6 +11,7 @@ from typing import IO, Any
 import msgspec
 
 from bayes_stream.formats.reading import envelopes, tables
+from bayes_stream.formats.reading.kinds import foreign_kind, kind_of_text
 from bayes_stream.formats.reading.margins import Margins
 from bayes_stream.formats.reading.records import (
     MAX_EXPANSION,
@@ -33,38 +34,9 @@ from bayes_stream.formats.reading.values import Conventions
 HEAD = 256
 _BLOCK = 1 << 20
 _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
-_KINDS = {
-    "documents": re.compile(r"\s*(\[\s*([{\]]|$)|\{[ \t]*\n)"),  # an array, or indented objects
-    "jsonl": re.compile(r'\s*\{\s*["}]'),
-    "fasttext": re.compile(r"\s*([^\n]* )?__label__"),
-}
-_FOREIGN = {
-    re.compile(start, re.IGNORECASE): kind
-    for start, kind in {
-        "PK\x03\x04": "a zip archive; unpack it, or if it is a workbook name it .xlsx",
-        "%PDF-": "a PDF, which has no records",
-        r"(\s*%[^\n]*\n)*\s*@relation\s": "an ARFF file; save it as CSV",
-        ".{2,4}\x11.{1,4}\x1a": "an old or encrypted Office file; save it as .xlsx or CSV",
-        "SQLite format 3": "an SQLite database; export a table as CSV",
-        r"\s*<(\?xml|!doctype|html)": "XML or HTML; save it as CSV or JSON",
-        r"(?s:.{200,257})ustar\0": "a tar archive; unpack it",
-        ".PNG\n|GIF8[79]a|.{4}\0.(JFIF|Exif)": "a picture",
-        "ARROW1": "an Arrow file; save it as Parquet",
-        r"(..?)?([^\0]\0){4}|(..?)?(\0[^\0]){4}": "not UTF-8 text; try --encoding utf-16",
-        r"(?s:([^\0]{0,64}\0){4})": "binary, and of no format that can be read",
-    }.items()
-}
 _BETWEEN_DOCUMENTS = re.compile(r"[\s,\[\]]*")
 _BLANK_LINES = re.compile(r"\0+(?=\{)|\s*\n")  # a log truncated under its writer starts with zeros
 _next_document = json.JSONDecoder(strict=False).raw_decode
-
-
-def foreign_kind(opening: str) -> str | None:
-    return next((kind for start, kind in _FOREIGN.items() if start.match(opening)), None)
-
-
-def kind_of_text(opening: str) -> str:
-    return next((kind for kind, start in _KINDS.items() if start.match(opening)), "csv")
 
 
 def _checksum(text: str, start: int = 0) -> int:

@@ -14,12 +14,12 @@ import msgspec
 import openpyxl
 
 from bayes_stream.formats.reading import tables
+from bayes_stream.formats.reading.names import field_form
 from bayes_stream.formats.reading.records import (
     MAX_RECORD_SIZE,
     InputError,
     Reading,
     check_expansion,
-    field_form,
 )
 
 _ROWS_TO_LOOK_AT = 200

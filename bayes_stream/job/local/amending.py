@@ -6,7 +6,8 @@ from contextlib import AbstractContextManager
 from itertools import islice
 from typing import TYPE_CHECKING, Any
 
-from bayes_stream.formats.reading.records import Chunk, exact_form
+from bayes_stream.formats.reading.names import exact_form
+from bayes_stream.formats.reading.records import Chunk
 from bayes_stream.formats.state import StateError
 from bayes_stream.job.local import spool
 from bayes_stream.job.local.requests import Forget, RefusedError, Relabel, Request

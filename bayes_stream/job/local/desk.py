@@ -29,8 +29,7 @@ from bayes_stream.learner.events import Event
 from bayes_stream.learner.intake.cells import dig
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import Parser
-from bayes_stream.learner.output import Output, causes_of
-from bayes_stream.learner.shards.cache import new_stamp
+from bayes_stream.learner.output import Output
 from bayes_stream.learner.shards.lives import SNAPSHOT_IN_BACKLOG, coalesced
 from bayes_stream.learner.shards.shard import Block
 from bayes_stream.learner.shards.visit import Visit
@@ -183,15 +182,14 @@ class Desk:
             entries, out = self._entries, self._out
             entries += (more := shard.take(block, self._recipe, out))
             Visit(shard.logs, self._recipe, out).report(sorted(out.unreported or ()))
-            rewrite, shard.must_rewrite = shard.must_rewrite, False
-            figures = dict(out.totals), out.types, causes_of(out.rejected), shard.clock, shard.due
+            commit = Commit.of(shard, out, [], self._recipe)
             self._entries, self._out, covered = [], self._fresh(), self._journal.turn()
             if not more:
                 paused.close()
-            folder, settings = self._stored.folder, self._recipe.settings
+            folder = self._stored.folder
             write_now(out, str(folder.staging), self._publish)
-            log = add_to_log(folder.checkpoint, coalesced(entries), rewrite, settings)
-            yield Commit([], rewrite, settings, new_stamp(), *figures), log | {"journal": covered}
+            log = add_to_log(folder.checkpoint, coalesced(entries), commit.rewrite, commit.settings)
+            yield commit, log | {"journal": covered}
             self._journal.discard(covered)
             archive = Saved(str(folder.checkpoint)).archive()
             if not more:

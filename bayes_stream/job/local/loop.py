@@ -30,7 +30,7 @@ from bayes_stream.job.settings import SettingsError
 from bayes_stream.job.sources import Files, Options, by_kind
 from bayes_stream.job.sources.pipes import Pipes
 from bayes_stream.job.topics import Topic
-from bayes_stream.learner.events import FOREVER, micros
+from bayes_stream.learner.policy import FOREVER, micros
 from bayes_stream.learner.shards.lives import SNAPSHOT_AT, SNAPSHOT_IN_BACKLOG
 from bayes_stream.learner.shards.shard import Block
 

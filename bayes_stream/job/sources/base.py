@@ -4,7 +4,8 @@ import abc
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from bayes_stream.formats.reading.records import Chunk, InputError, Reading, field_form
+from bayes_stream.formats.reading.names import field_form
+from bayes_stream.formats.reading.records import Chunk, InputError, Reading
 from bayes_stream.job.sources.ledger import Ending
 from bayes_stream.learner.intake.layout import ROLES, Layout
 

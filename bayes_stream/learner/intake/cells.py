@@ -12,12 +12,8 @@ import numpy as np
 
 from bayes_stream.features.fields import spelling
 from bayes_stream.features.vectors import checked_vector
-from bayes_stream.formats.reading.records import (
-    MAX_NESTING,
-    MAX_RECORD_SIZE,
-    exact_form,
-    field_form,
-)
+from bayes_stream.formats.reading.names import exact_form, field_form
+from bayes_stream.formats.reading.records import MAX_NESTING, MAX_RECORD_SIZE
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
 from bayes_stream.models.checks import checked_weight
 

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any
 
 from bayes_stream.features.fields import spelling
-from bayes_stream.formats.reading.records import comparable, exact_form
+from bayes_stream.formats.reading.names import comparable, exact_form
 from bayes_stream.learner.events import RefusalError
 from bayes_stream.learner.intake.cells import TAG_MARK
 from bayes_stream.models.base import Model

@@ -8,7 +8,8 @@ import msgspec
 
 from bayes_stream.features.fields import TEXT_FIELD
 from bayes_stream.features.vectors import VECTOR_FIELD, check_width
-from bayes_stream.formats.reading.records import MAX_COLUMNS, field_form
+from bayes_stream.formats.reading.names import field_form
+from bayes_stream.formats.reading.records import MAX_COLUMNS
 from bayes_stream.formats.reading.values import AmbiguousError, Conventions, to_number
 from bayes_stream.learner.events import NULL, Batch, Event, RefusalError, Untyped, rejection_of
 from bayes_stream.learner.intake.cells import CONVERTERS, to_category

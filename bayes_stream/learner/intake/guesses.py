@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from bayes_stream.formats.reading.records import SAMPLE, field_form
+from bayes_stream.formats.reading.names import field_form
+from bayes_stream.formats.reading.records import SAMPLE
 from bayes_stream.formats.reading.values import Conventions, is_missing, to_micros, to_number
 from bayes_stream.learner.intake.layout import Layout
 

@@ -8,21 +8,14 @@ import msgspec
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.formats.reading.records import comparable
-from bayes_stream.learner.events import (
-    FOREVER,
-    Event,
-    Policy,
-    RefusalError,
-    full_place,
-    micros,
-    size_of,
-)
+from bayes_stream.formats.reading.names import comparable
+from bayes_stream.learner.events import Event, RefusalError, full_place, size_of
 from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.delays import Delays
 from bayes_stream.learner.intake.memory import NO_LABEL, ColdState, Held
 from bayes_stream.learner.intake.past import ERASED, Run, spelt
 from bayes_stream.learner.intake.recall import Recall
+from bayes_stream.learner.policy import FOREVER, Policy, micros
 
 _TOO_LONG_AGO = "its record was learnt too long ago to be corrected"
 

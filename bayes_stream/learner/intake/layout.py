@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import msgspec
 
 from bayes_stream.formats import schemas
-from bayes_stream.formats.reading.records import field_form
+from bayes_stream.formats.reading.names import field_form
 
 if TYPE_CHECKING:  # Numba is slow to load
     from bayes_stream.models.base import Model

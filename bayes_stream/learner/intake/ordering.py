@@ -4,7 +4,8 @@ import heapq
 
 import msgspec
 
-from bayes_stream.learner.events import FOREVER, Event, Policy, full_place, micros
+from bayes_stream.learner.events import Event, full_place
+from bayes_stream.learner.policy import FOREVER, Policy, micros
 
 
 class OrderState(msgspec.Struct):

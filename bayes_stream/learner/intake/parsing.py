@@ -12,13 +12,12 @@ from xxhash import xxh3_64_hexdigest
 
 from bayes_stream.features.vectors import VECTOR_FIELD, embeddings, is_vector
 from bayes_stream.formats import kept
+from bayes_stream.formats.reading.names import comparable, field_form
 from bayes_stream.formats.reading.records import (
     MAX_RECORD_SIZE,
     Chunk,
     Unreadable,
     as_text,
-    comparable,
-    field_form,
     too_large,
 )
 from bayes_stream.formats.reading.values import Conventions, to_micros, to_number
@@ -280,9 +279,8 @@ class Parser:
             event.x = None
         elif event.x is None:
             wanted = (self._layout.features or [self._layout.text or "text"])[0]
-            raise RefusalError(
-                "no_features", f"it is no label for an id, and has {lacks(wanted, record)}"
-            )
+            subject = "it" if self._content == "records" else "it is no label for an id, and"
+            raise RefusalError("no_features", f"{subject} has {lacks(wanted, record)}")
 
 
 def _reader_of_labels(model: Model) -> Any:

@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest, xxh32_intdigest
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.fields import spelling
-from bayes_stream.learner.events import FOREVER
+from bayes_stream.learner.policy import FOREVER
 
 _RECENT, _LARGEST_RUNS, _MOST_FOR_AN_ID = 4096, 8, 10_000
 _SIDES: Any = "left", "right"

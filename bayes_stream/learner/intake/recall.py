@@ -3,9 +3,10 @@
 import math
 from typing import Any
 
-from bayes_stream.learner.events import FOREVER, Event, Policy, RefusalError, micros
+from bayes_stream.learner.events import Event, RefusalError
 from bayes_stream.learner.intake.memory import NO_LABEL, Held, Memory, Pager
 from bayes_stream.learner.intake.past import ERASED, WEIGHTED, Past, spelt
+from bayes_stream.learner.policy import FOREVER, Policy, micros
 
 _NOT_THAT = "what it learnt under that id was not this; give the very text, or every field as JSON"
 

@@ -4,11 +4,8 @@ import difflib
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from bayes_stream.formats.reading.records import (
-    MAX_COLUMNS,
-    SAMPLE,
-    field_form,
-)
+from bayes_stream.formats.reading.names import field_form
+from bayes_stream.formats.reading.records import MAX_COLUMNS, SAMPLE
 from bayes_stream.learner.intake import cells
 from bayes_stream.learner.intake.cells import CONVERTERS
 from bayes_stream.learner.intake.guesses import count_times, holds_no_times

@@ -8,9 +8,9 @@ import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.formats.reading.values import from_micros
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.classes import Classes, TagSets
 from bayes_stream.learner.intake.joining import Step
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.quality.drift import MISS, Change, ErrorWatch, ShiftState, ShiftWatch
 from bayes_stream.learner.quality.fields import WINDOW, FieldWatch
 from bayes_stream.learner.quality.review import Review

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, inlined, kernel
 
 # The watches take their values as bytes, which cost a key with one record far less than arrays.
 MISS, ANSWER = np.dtype("<i2"), np.dtype(("<f8", 3))

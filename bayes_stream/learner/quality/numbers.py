@@ -1,6 +1,5 @@
 """How well predictions of numbers have fared, over all time and recently."""
 
-import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -12,7 +11,7 @@ from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
 from bayes_stream.formats.state import from_named, named
 from bayes_stream.learner.quality.judging import FADING, Judged, Steps, addresses, ratio
 from bayes_stream.models.base import Forecasts
-from bayes_stream.models.regression.numeric import LOG_DENSITY
+from bayes_stream.models.regression.numeric import LOG_DENSITY, with_densities
 from bayes_stream.shelves import Shelf, opener
 
 _Z_95, _Z_80 = 1.959963984540054, 1.2815515655446004
@@ -66,10 +65,9 @@ def _with_late(steps: Steps, values: Array, labels: Array) -> Array:
         steps.held[row].forecast = values[row, :LOG_DENSITY].tobytes()
     if late := steps.held_rows(predicted=False):
         kept = b"".join(steps.held[row].forecast or _NO_FORECAST for row in late)
-        values, (means, stddevs) = values.copy(), np.frombuffer(kept).reshape(-1, 2).T
-        distances = (labels[late] - means) / stddevs
-        densities = -0.5 * distances**2 - np.log(stddevs * math.sqrt(2 * math.pi))
-        values[late] = np.column_stack([means, stddevs, densities])
+        values = values.copy()
+        values[late, :LOG_DENSITY] = np.frombuffer(kept).reshape(-1, 2)
+        values[late] = with_densities(values[late], labels[late]).values
     return values
 
 

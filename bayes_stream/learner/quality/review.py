@@ -12,7 +12,7 @@ import numpy as np
 from xxhash import xxh3_64_intdigest
 
 from bayes_stream.compiled import Array, brief
-from bayes_stream.learner.events import Policy
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.quality.judging import FADING
 
 UNROUTED, ACT, UNSURE, AUDIT = range(4)

@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, kernel, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, kernel
 from bayes_stream.formats.reports import RATIOS, WHOLES, Reports
 from bayes_stream.learner.intake.classes import TagSets
 from bayes_stream.learner.intake.memory import Held

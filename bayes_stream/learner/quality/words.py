@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from msgspec import msgpack
 
-from bayes_stream.features.bag import OPENING, words_in
+from bayes_stream.features.bag import OPENING
+from bayes_stream.features.listing import words_in
 from bayes_stream.learner.events import size_of
 from bayes_stream.learner.quality.drift import most_moved, share_moves
 

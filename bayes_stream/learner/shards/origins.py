@@ -10,9 +10,9 @@ from bayes_stream import migrations
 from bayes_stream.formats.checkpoints.logfile import SEEDS, Entry
 from bayes_stream.formats.checkpoints.saved import Saved
 from bayes_stream.formats.state import StateError
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.intake.layout import Layout
 from bayes_stream.learner.intake.parsing import NO_KEY
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import new_stamp
 from bayes_stream.learner.shards.recipe import Recipe
 from bayes_stream.learner.shards.seeds import seed_from

@@ -9,8 +9,8 @@ import msgspec
 from bayes_stream import migrations
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry
-from bayes_stream.learner.events import Policy
 from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.policy import Policy
 from bayes_stream.learner.shards.cache import DEFAULT_CACHE_BYTES
 from bayes_stream.learner.shards.seeds import DIGESTS, seed_from
 from bayes_stream.models.base import Model

@@ -8,12 +8,13 @@ import msgspec
 
 from bayes_stream.formats import state
 from bayes_stream.formats.checkpoints.logfile import Entry, seed_entry
-from bayes_stream.learner.events import FOREVER, Event, Policy
+from bayes_stream.learner.events import Event
 from bayes_stream.learner.intake.classes import TagSets
 from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.intake.past import ERASED, Past, Run
 from bayes_stream.learner.intake.recall import from_digest
 from bayes_stream.learner.learner import Learner
+from bayes_stream.learner.policy import FOREVER, Policy
 from bayes_stream.models.base import Model
 
 DIGESTS = "digests"  # of the records that a seed's model has learnt, so that one can be erased

@@ -10,7 +10,6 @@ from bayes_stream import migrations
 from bayes_stream.formats.checkpoints.archive import Archive
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.learner.events import (
-    FOREVER,
     Ageing,
     AnyEvent,
     Batch,
@@ -18,10 +17,10 @@ from bayes_stream.learner.events import (
     Renaming,
     decode_batches,
     encode_batches,
-    micros,
 )
 from bayes_stream.learner.learner import Learner
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import FOREVER, micros
 from bayes_stream.learner.rounds import take_turns
 from bayes_stream.learner.shards import seeds
 from bayes_stream.learner.shards.lives import SNAPSHOT_AT, Life, Pages

@@ -10,19 +10,11 @@ import msgspec
 
 from bayes_stream.formats.checkpoints.logfile import Entry
 from bayes_stream.formats.reports import Reports
-from bayes_stream.learner.events import (
-    FOREVER,
-    AnyEvent,
-    Batch,
-    Drop,
-    Event,
-    decode_batches,
-    joined,
-    micros,
-)
+from bayes_stream.learner.events import AnyEvent, Batch, Drop, Event, decode_batches, joined
 from bayes_stream.learner.intake.memory import Held
 from bayes_stream.learner.learner import STANDING, Learner, Work
 from bayes_stream.learner.output import Output
+from bayes_stream.learner.policy import FOREVER, micros
 from bayes_stream.learner.reporting import reports_now
 from bayes_stream.learner.rounds import take_turns
 from bayes_stream.learner.shards import seeds

@@ -10,7 +10,8 @@ from river import base
 
 from bayes_stream.compiled import Array
 from bayes_stream.features import words
-from bayes_stream.features.fields import CATEGORY, NUMBER, TEXT_FIELD, Field, Fields, Record
+from bayes_stream.features.fields import TEXT_FIELD, Field, Fields, Record
+from bayes_stream.features.packed import CATEGORY, NUMBER
 from bayes_stream.formats.state import StateError
 from bayes_stream.models.base import ABSENT, Accepted, Forecasts, Model, Turns, steps_of
 from bayes_stream.models.checks import checked_weight, require

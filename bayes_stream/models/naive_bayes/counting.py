@@ -3,7 +3,7 @@
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
-from bayes_stream.features.bag import tokenize
+from bayes_stream.features.listing import tokenize
 from bayes_stream.features.words import folded
 from bayes_stream.models.checks import check_half_life, require
 from bayes_stream.models.naive_bayes.table.layout import IGNORE, USE, WATCH, Table, new_table

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.bag import Bag, bag_for, bag_of, fill_bag
-from bayes_stream.features.fields import TEXT, Field, Packed, token
+from bayes_stream.features.fields import Field, token
+from bayes_stream.features.packed import TEXT, Packed
 from bayes_stream.models.naive_bayes.counting import Counting
 from bayes_stream.models.naive_bayes.moments import MEAN, combined
 from bayes_stream.models.naive_bayes.steps import PackedSteps

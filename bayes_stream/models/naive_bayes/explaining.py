@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 
 from bayes_stream.features.bag import bag_of, singly
-from bayes_stream.features.fields import Field, Packed
+from bayes_stream.features.fields import Field
+from bayes_stream.features.packed import Packed
 from bayes_stream.models.naive_bayes.evidence import Evidence
 from bayes_stream.models.naive_bayes.table.readout import feature_name
 

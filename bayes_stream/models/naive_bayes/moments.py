@@ -3,7 +3,7 @@
 import numpy as np
 
 from bayes_stream.compiled import Array, inlined
-from bayes_stream.features.fields import NUMBER
+from bayes_stream.features.packed import NUMBER
 
 WEIGHT, MEAN, SCATTER = range(3)
 _ROUNDING = 1e-12

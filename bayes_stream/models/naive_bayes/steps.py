@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import NO_PARTNER, Field, Packed, joined, pack_texts
+from bayes_stream.features.fields import Field
+from bayes_stream.features.packed import NO_PARTNER, Packed, joined, pack_texts
 from bayes_stream.models.base import Turns
 
 STEP = np.dtype(

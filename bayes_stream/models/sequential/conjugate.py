@@ -5,19 +5,19 @@ Each is also a model by itself. With `by`, it has a parameter for each value of 
 
 import abc
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from river import base
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.fields import spelling
-from bayes_stream.models.base import Forecasts, Model, steps_of
-from bayes_stream.models.checks import checked_weight, require
+from bayes_stream.models.base import Forecasts, Model
+from bayes_stream.models.checks import checked_weight, positive, require
 from bayes_stream.models.naive_bayes.moments import WEIGHT, combined
 from bayes_stream.models.regression.numeric import Regressor, number, targets
 from bayes_stream.models.sequential.families import GAUSSIAN, POISSON, log_normaliser, updated
+from bayes_stream.models.sequential.stepwise import Stepwise
 
 
 def group_of(x: Any, field: str) -> str:
@@ -27,11 +27,6 @@ def group_of(x: Any, field: str) -> str:
         present = list(x) if isinstance(x, Mapping) else x
         raise ValueError(f"the record has no {field!r}, only {present!r:.200}")
     return spelling(value.decode() if type(value) is bytes else value).strip()
-
-
-def _positive(**values: float) -> None:
-    for name, value in values.items():
-        require(isinstance(value, int | float) and 0 < value < math.inf, name, value, "positive")
 
 
 class Conjugate(Model):
@@ -84,15 +79,13 @@ class Conjugate(Model):
         self._labels = learnt["labels"]
 
 
-class DirichletCategorical(Conjugate, base.Classifier):
+class DirichletCategorical(Stepwise, Conjugate):
     """Each class has an unknown probability.
 
     Args:
         counts: the Dirichlet prior, as a made-up count for each class. A list gives each one.
         by: a field, each of whose values has its own probabilities.
     """
-
-    classifies = _multiclass = True
 
     def __init__(self, counts: Mapping[Any, float] | Sequence[Any], by: str | None = None) -> None:
         given = counts if isinstance(counts, Mapping) else dict.fromkeys(counts, 1.0)
@@ -102,7 +95,8 @@ class DirichletCategorical(Conjugate, base.Classifier):
             counts,
             "for two classes or more",
         )
-        _positive(**{f"the count of {name!r}": count for name, count in given.items()})
+        for name, count in given.items():
+            positive(f"the count of {name!r}", count)
         self.counts = counts
         self.classes_ = list(given)
         self._prior = np.array([*given.values()], float)
@@ -127,20 +121,6 @@ class DirichletCategorical(Conjugate, base.Classifier):
                 row[column] = min(row[column], counts[column])
         rows += self._prior
         return Forecasts(rows / rows.sum(axis=1, keepdims=True))
-
-    def learn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
-        self.step_many([x], [y], [checked_weight(w)])
-
-    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Any, float]:
-        return dict(zip(self.classes_, self.step_many([x], [None], [0.0]).values[0].tolist()))
-
-    def predict_learn_many(
-        self,
-        xs: Iterable[Any],
-        ys: Iterable[Any] | None = None,
-        weights: Sequence[float] | None = None,
-    ) -> Array:
-        return self.step_many(*steps_of(xs, ys, weights)).values
 
     @property
     def log_evidence(self) -> float:
@@ -221,7 +201,8 @@ class GammaPoisson(_OfNumbers):
     _family = POISSON
 
     def __init__(self, shape: float = 0.5, rate: float = 0.01, by: str | None = None) -> None:
-        _positive(shape=shape, rate=rate)
+        positive("shape", shape)
+        positive("rate", rate)
         self.shape, self.rate, self._prior = shape, rate, np.array([shape, rate], float)
         self._start(by, 4)
 
@@ -255,7 +236,9 @@ class NormalGamma(_OfNumbers):
         stddev_weight: float = 1.0,
         by: str | None = None,
     ) -> None:
-        _positive(stddev=stddev, mean_weight=mean_weight, stddev_weight=stddev_weight)
+        positive("stddev", stddev)
+        positive("mean_weight", mean_weight)
+        positive("stddev_weight", stddev_weight)
         self.mean, self.stddev = number("mean", mean), stddev
         self.mean_weight, self.stddev_weight = mean_weight, stddev_weight
         shape = stddev_weight / 2

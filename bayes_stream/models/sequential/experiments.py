@@ -6,7 +6,8 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded, quietly
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, quietly
 from bayes_stream.models.base import Finding, Forecasts
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT

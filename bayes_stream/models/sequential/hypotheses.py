@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.models.checks import require
+from bayes_stream.models.checks import positive, require
 from bayes_stream.models.descriptions import Described, imported
 from bayes_stream.models.regression.numeric import numbers, single_number, targets
 from bayes_stream.models.sequential.conjugate import BetaBernoulli as BetaBernoulli
@@ -49,11 +49,6 @@ def _normal(means: Any, stddev: float, ys: Sequence[Any], weights: Sequence[floa
     distance = np.clip((targets(ys, weights) - means) / stddev, -1e140, 1e140)
     log_density = -0.5 * distance**2 - math.log(stddev * math.sqrt(2 * math.pi))
     return _columns(len(ys), means, stddev, log_density)
-
-
-def _positive(name: str, value: float) -> float:
-    require(isinstance(value, int | float) and 0 < value < math.inf, name, value, "positive")
-    return value
 
 
 def _resolved(function: Function) -> Callable[..., float]:
@@ -116,7 +111,7 @@ class Gaussian(Hypothesis):
 
     def __init__(self, mean: float, stddev: float) -> None:
         require(math.isfinite(mean), "mean", mean, "finite")
-        self.mean, self.stddev = mean, _positive("stddev", stddev)
+        self.mean, self.stddev = mean, positive("stddev", stddev)
 
     def forecast(self, xs: Sequence[Any], ys: Sequence[Any], weights: Sequence[float]) -> Array:
         return _normal(self.mean, self.stddev, ys, weights)
@@ -132,7 +127,7 @@ class Poisson(Hypothesis):
     fields_read = ()
 
     def __init__(self, rate: float) -> None:
-        self.rate = _positive("rate", rate)
+        self.rate = positive("rate", rate)
 
     def check(self, x: Any, y: Any) -> None:
         self.forecast([x], [y], [float(y is not None)])
@@ -195,7 +190,7 @@ class Polynomial(Hypothesis):
     needs_features = True
 
     def __init__(self, coefficients: Sequence[float], noise: float, field: str | None = None):
-        self.coefficients, self.noise, self.field = coefficients, _positive("noise", noise), field
+        self.coefficients, self.noise, self.field = coefficients, positive("noise", noise), field
         self.fields_read = [field] if field else None
         self._highest_first = numbers(coefficients, "coefficients")[::-1]
 
@@ -217,7 +212,7 @@ class Curve(Hypothesis):
     needs_features = True
 
     def __init__(self, function: Function, noise: float, field: str | None = None) -> None:
-        self.function, self.noise, self.field = function, _positive("noise", noise), field
+        self.function, self.noise, self.field = function, positive("noise", noise), field
         self.fields_read = [field] if field else None
         self._function = _resolved(function)
 

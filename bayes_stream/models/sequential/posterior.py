@@ -2,14 +2,14 @@
 
 import copy
 import math
-from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from river import base
 
 from bayes_stream.compiled import Array, quietly
-from bayes_stream.models.base import ABSENT, Forecasts, Model, steps_of
+from bayes_stream.models.base import ABSENT, Forecasts, Model
 from bayes_stream.models.checks import checked_weight, require
 from bayes_stream.models.descriptions import as_key
 from bayes_stream.models.regression.numeric import (
@@ -24,6 +24,7 @@ from bayes_stream.models.sequential import hypotheses as kinds
 from bayes_stream.models.sequential.belief import DECIDED, EVIDENCE, LABELS, Belief, update
 from bayes_stream.models.sequential.hypotheses import Hypothesis
 from bayes_stream.models.sequential.river_models import RiverModel
+from bayes_stream.models.sequential.stepwise import Stepwise
 
 _LEAST_CHANCE = 1e-300  # for a model that learns: it may yet be right, so is never ruled out
 
@@ -281,36 +282,12 @@ class _OfNumbers(HypothesisPosterior, Regressor):
         return Forecasts(forecasts, posteriors=np.exp(log_posteriors))
 
 
-class _OfClasses(HypothesisPosterior, base.Classifier):
+class _OfClasses(Stepwise, HypothesisPosterior):
     """A posterior over hypotheses about a class."""
 
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"hypotheses": {"fair": kinds.Bernoulli(0.5), "loaded": kinds.Bernoulli(0.9)}}
-
-    @property
-    def _multiclass(self) -> bool:
-        return True
-
-    @property
-    def classifies(self) -> bool:
-        return True
-
-    def learn_one(self, x: Any, y: Any, w: float = 1.0) -> None:
-        self.step_many([x], [y], [checked_weight(w)])
-
-    def predict_proba_one(self, x: Any, **kwargs: Any) -> dict[Any, float]:
-        row = self.step_many([x], [None], [0.0]).values[0].tolist()
-        return {name: chance for name, chance in zip(self.classes_, row) if chance != ABSENT}
-
-    def predict_learn_many(
-        self,
-        xs: Iterable[Any],
-        ys: Iterable[Any] | None = None,
-        weights: Sequence[float] | None = None,
-    ) -> Array:
-        """Each record's probabilities from exactly the labels before it; columns are `classes_`."""
-        return self.step_many(*steps_of(xs, ys, weights)).values.clip(0)
 
     def check(self, x: Any, y: Any) -> None:
         if y is not None and not self._learners and y not in self.classes_:

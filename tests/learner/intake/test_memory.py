@@ -1,8 +1,9 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from bayes_stream.learner.events import FOREVER, Event
+from bayes_stream.learner.events import Event
 from bayes_stream.learner.intake.memory import Held, Memory
+from bayes_stream.learner.policy import FOREVER
 
 
 class Pager(dict):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import bayes_stream as bs
-from bayes_stream.learner.events import Policy
+from bayes_stream.learner.policy import Policy
 from tests import reviews, streams
 from tests.learners import Driver
 

@@ -5,7 +5,8 @@ A blend is one array: the weights' covariance, with their means as one more row.
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded, vectorised
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, vectorised
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import dot
 

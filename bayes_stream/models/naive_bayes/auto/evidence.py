@@ -5,9 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.compiled import Array, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array
 from bayes_stream.features.bag import Bag, bag_for
-from bayes_stream.features.fields import VECTOR, Field, Packed
+from bayes_stream.features.fields import Field
+from bayes_stream.features.packed import VECTOR, Packed
 from bayes_stream.formats.state import from_named, named
 from bayes_stream.models.naive_bayes.auto import confidence, kernel, learnt, meaning, mixing, sample
 from bayes_stream.models.naive_bayes.auto.blend import MAX_SCORES

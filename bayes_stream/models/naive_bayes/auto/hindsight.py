@@ -9,16 +9,8 @@ from collections.abc import Hashable, Sequence
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import (
-    COUNT,
-    NO_PARTNER,
-    NUMBER,
-    PART,
-    TEXT,
-    VECTOR,
-    Field,
-    Packed,
-)
+from bayes_stream.features.fields import Field
+from bayes_stream.features.packed import COUNT, NO_PARTNER, NUMBER, PART, TEXT, VECTOR, Packed
 from bayes_stream.features.words import SPARE
 from bayes_stream.models.naive_bayes.auto import meaning, sample
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, fixed_kernel, flag, inlined, signed
 from bayes_stream.features.bag import Bag, indices_in
-from bayes_stream.features.fields import PAIR, TEXT
+from bayes_stream.features.packed import PAIR, TEXT
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax
 from bayes_stream.models.naive_bayes.ahead import fill_for

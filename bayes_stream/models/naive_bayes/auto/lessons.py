@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined
 from bayes_stream.features.bag import Bag, indices_in
-from bayes_stream.features.fields import NUMBER, PAIR
+from bayes_stream.features.packed import NUMBER, PAIR
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import dot, sum_of
 from bayes_stream.models.naive_bayes.auto.sample import ERRORS_KEPT

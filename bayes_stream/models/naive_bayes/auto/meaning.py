@@ -12,9 +12,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, called, inlined, padded, vectorised
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, called, inlined, vectorised
 from bayes_stream.features.bag import Bag
-from bayes_stream.features.fields import VECTOR
+from bayes_stream.features.packed import VECTOR
 from bayes_stream.shelves import grow
 
 TALLY = np.dtype(

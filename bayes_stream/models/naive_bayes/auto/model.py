@@ -8,7 +8,8 @@ import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.encoder import pinned
-from bayes_stream.features.fields import BIN, NUMBER, PAIR, TEXT, Fields, Record, spelling
+from bayes_stream.features.fields import Fields, Record, spelling
+from bayes_stream.features.packed import BIN, NUMBER, PAIR, TEXT
 from bayes_stream.models.base import ABSENT, ANY_OTHER, Forecasts
 from bayes_stream.models.checks import require
 from bayes_stream.models.naive_bayes.auto import hindsight

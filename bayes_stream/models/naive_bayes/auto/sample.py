@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded, signed
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, close_group, indices_in
-from bayes_stream.features.fields import NUMBER, PAIR, VECTOR
 from bayes_stream.features.hashing import hash_of, keys_for
+from bayes_stream.features.packed import NUMBER, PAIR, VECTOR
 from bayes_stream.instructions import mixed_product
 from bayes_stream.models.naive_bayes.table.layout import Table
 from bayes_stream.shelves import grow, roomy

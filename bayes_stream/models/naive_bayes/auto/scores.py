@@ -12,7 +12,7 @@ import numpy as np
 
 from bayes_stream.compiled import ONE, Array, fused, inlined, kernel, signed
 from bayes_stream.features.bag import Bag
-from bayes_stream.features.fields import BIN, CATEGORY, NUMBER, PAIR, TEXT
+from bayes_stream.features.packed import BIN, CATEGORY, NUMBER, PAIR, TEXT
 from bayes_stream.instructions import on_stack, prefetch
 from bayes_stream.models.elementary import log, rough_log, sum_of
 from bayes_stream.models.naive_bayes.moments import MEAN, SCATTER, WEIGHT, pooled

@@ -11,7 +11,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.formats.state import from_named, named
 from bayes_stream.models.base import ABSENT
 from bayes_stream.models.naive_bayes.auto.evidence import AutoEvidence

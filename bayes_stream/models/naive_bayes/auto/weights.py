@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayes_stream.compiled import Array
-from bayes_stream.features.fields import PAIR, TEXT, Field
+from bayes_stream.features.fields import Field
+from bayes_stream.features.packed import PAIR, TEXT
 from bayes_stream.models.naive_bayes.auto.blend import MAX_SCORES, NO_BLEND, extended
 from bayes_stream.models.naive_bayes.auto.kernel import BLEND_VARIANCE
 from bayes_stream.models.naive_bayes.auto.scores import NO_FIELD, SCORES

@@ -8,7 +8,8 @@ import numpy as np
 
 from bayes_stream.compiled import Array
 from bayes_stream.features.bag import ALL_PAIRS, Bag, bag_for
-from bayes_stream.features.fields import CATEGORY, Field, category, spelling, token
+from bayes_stream.features.fields import Field, category, spelling, token
+from bayes_stream.features.packed import CATEGORY
 from bayes_stream.models.naive_bayes import moments
 from bayes_stream.models.naive_bayes.counting import Counting
 from bayes_stream.models.naive_bayes.evidence import Evidence

@@ -12,7 +12,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, fixed_kernel, flag, fused, inlined, kernel, signed
 from bayes_stream.features.bag import ALL_PAIRS, Bag, indices_in
-from bayes_stream.features.fields import NUMBER
+from bayes_stream.features.packed import NUMBER
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.elementary import log, softmax, sum_of
 from bayes_stream.models.naive_bayes.ahead import fill_for

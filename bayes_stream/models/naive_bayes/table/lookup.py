@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_stream.compiled import ONE, Array, inlined, kernel, signed
 from bayes_stream.features.bag import Bag, indices_in
-from bayes_stream.features.fields import PAIR
+from bayes_stream.features.packed import PAIR
 from bayes_stream.instructions import prefetch
 from bayes_stream.models.naive_bayes.table.layout import (
     SPARSE,

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from bayes_stream.features.fields import BIN, CATEGORY, TEXT_FIELD, VECTOR, Field
+from bayes_stream.features.fields import TEXT_FIELD, Field
+from bayes_stream.features.packed import BIN, CATEGORY, VECTOR
 from bayes_stream.features.vectors import VECTOR_FIELD
 from bayes_stream.models.naive_bayes.table import upkeep
 from bayes_stream.models.naive_bayes.table.layout import Table

@@ -6,7 +6,7 @@ import numpy as np
 
 from bayes_stream.compiled import Array, inlined, signed
 from bayes_stream.features.bag import Bag
-from bayes_stream.features.fields import PAIR
+from bayes_stream.features.packed import PAIR
 from bayes_stream.models.naive_bayes.table.layout import (
     IGNORE,
     SPARSE,

@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, copy_runs, padded
+from bayes_stream.arrays import copy_runs, padded
+from bayes_stream.compiled import Array
 from bayes_stream.features.bag import FEATURE
-from bayes_stream.features.fields import PAIR
 from bayes_stream.features.hashing import HASHED_AT_ONCE, SEED
+from bayes_stream.features.packed import PAIR
 from bayes_stream.models.naive_bayes.table import bulk, room
 from bayes_stream.models.naive_bayes.table.layout import (
     CELL_COLUMNS,

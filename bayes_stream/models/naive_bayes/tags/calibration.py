@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import Array, inlined, kernel, padded
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import Array, inlined, kernel
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.base import ABSENT
 

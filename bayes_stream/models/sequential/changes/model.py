@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bayes_stream.compiled import padded, quietly
+from bayes_stream.arrays import padded
+from bayes_stream.compiled import quietly
 from bayes_stream.formats.state import from_named, named
 from bayes_stream.models.base import Finding, Forecasts
 from bayes_stream.models.checks import require
