@@ -1,4 +1,4 @@
-"""Use every kernel once, so that an image's workers start without compiling."""
+"""Run each kind of model once, so that an image's workers start without compiling."""
 
 import bayes_stream as bs
 from bayes_stream.features.listing import words_in
@@ -18,18 +18,26 @@ from bayes_stream.learner.shards.shard import Shard
 
 TEXTS = [{"id": n, "text": f"wörd {n} of many", "label": n % 3} for n in range(400)]
 POINTS = [{"x": n, "label": n % 7} for n in range(400)]
+EMBEDDED = [text | {"vector": [float(text["id"] % n) for n in range(2, 66)]} for text in TEXTS]
+TAGGED = [text | {"label": [str(text["label"]), "all"]} for text in TEXTS]
+TRIALS = [{"variant": "ab"[n % 2], "label": n % 5 == 0} for n in range(400)]
 
 for model, records in (
     (bs.AutoNB(max_words=50), TEXTS),
     (bs.BernoulliNB(max_words=50), TEXTS),
     (bs.MultinomialNB(pseudo_counts={"0": {"of": 1}}), TEXTS),
+    (bs.AutoNB(), EMBEDDED),
+    (bs.MultiLabelNB(), TAGGED),
     (bs.BayesianRegression(), POINTS),
+    (bs.ChangePoint(), POINTS),
+    (bs.ABTest(), TRIALS),
     (bs.HypothesisPosterior({"curve": bs.PolynomialPosterior()}), POINTS),
 ):
     shard, parser, recipe = Shard(), Parser(Layout(), model), Recipe(model, Policy())
     for half in records[:300], records[300:]:
         parser.add(Chunk.of(half))
         blocks_of(shard.apply(parser.take(), recipe, out := Output()))
+        assert not out.rejected, out.rejected[0]
         reports = Reports.joined(out.reports).to_avro()
         Predictions.joined(out.predictions).to_avro()
         CACHE.clear()
