@@ -190,12 +190,13 @@ def test_training_in_parallel_equals_training_in_turn():
         assert_that(counts, equal_to([whole.counts()]))
 
 
-def test_run_inference_scores_from_a_checkpoint(tmp_path):
+@pytest.mark.parametrize("fields", [{}, {"key": "key", "text": "text", "tags": "topics"}])
+def test_run_inference_scores_from_a_checkpoint(tmp_path, fields):
     jobs.run(tmp_path / "out", jobs.write(tmp_path / "in.jsonl", EVENTS))
     expected = Served(tmp_path / "out").model("k1").predict_proba_one("w1 w2")
     with batch() as p:
         records = p | beam.Create([{"key": key, "text": "w1 w2"} for key in ("k1", "unknown")])
-        results = records | RunInference(ModelHandler(tmp_path / "out"))
+        results = records | RunInference(ModelHandler(tmp_path / "out", **fields))
         assert_that(
             results | beam.Map(lambda r: r.inference.get("probabilities")),
             equal_to([expected, None]),

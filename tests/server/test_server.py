@@ -62,6 +62,27 @@ def test_what_was_acknowledged_survives_kills(tmp_path):
     assert survive(tmp_path / "out", streams.events(30_000, keys=3), kills=3)
 
 
+def test_records_on_pages_can_be_labelled_and_forgotten_after_a_kill(tmp_path):
+    run = "run", "--out", tmp_path, "--model", "multinomial", "--serve"
+    events = [
+        {"id": e["id"], "text": f"{e['text']} " * 100, "label": e["label"]}
+        for e in streams.events(1000)
+    ]
+    events[0]["text"] = SECRET
+    with serving(*run, stop=False) as desk:
+        for start in range(0, 1000, 100):
+            desk.ok("/predict", list(map(unlabelled, events[start : start + 100])))
+    with serving(*run) as desk:
+        desk.ok("/label", [{"id": e["id"], "label": e["label"]} for e in events[::-7] + events[:1]])
+        jobs.cli("forget", tmp_path, "--id", events[0]["id"])
+    expected, served = bs.MultinomialNB(), bs.Served(tmp_path)
+    for event in events[::-7]:
+        expected.learn_one(event["text"], event["label"])
+    assert served.learner("").recall.is_paged
+    assert served.model().counts() == expected.counts()
+    assert b"zebediah" not in jobs.everything_in(tmp_path)
+
+
 def test_answers_are_those_of_a_plain_loop_beside_a_followed_file(tmp_path):
     out, file = tmp_path / "out", jobs.write(tmp_path / "in.jsonl", EVENTS[:100])
     flags = "--model", "multinomial", "--follow", "--serve"

@@ -5,6 +5,7 @@ sinks directly. An answer is the prediction itself. Its events go to a journal b
 and after a kill they are learnt again, with the same results.
 """
 
+import dataclasses
 import secrets
 import threading
 import time
@@ -37,6 +38,7 @@ from bayes_stream.learner.shards.visit import Visit
 SOURCE = "http"
 RECEIVED = "received"  # among the totals, the events that came this way
 _COMMIT_EVERY = 0.4  # seconds
+_MOST_WARM = 2 << 20  # bytes. Requests wait while records go to pages, so few go at a time.
 _Row = dict[str, Any]
 
 
@@ -45,7 +47,8 @@ class Desk:
 
     def __init__(self, stored: Stored, journal: Journal, publish: Topic | None) -> None:
         self._stored, self._journal, self._publish = stored, journal, publish
-        self._recipe, self._shard, self._lock = stored.recipe, stored.shard(), threading.Lock()
+        self._recipe = dataclasses.replace(stored.recipe, most_warm=_MOST_WARM)
+        self._shard, self._lock = stored.shard(), threading.Lock()
         self._ticket, self._committed_at, self._layout = 0, 0.0, Layout(text="")
         self._records = Parser(self._layout, self._recipe.model)
         self._fault: BaseException | None = None

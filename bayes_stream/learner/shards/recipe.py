@@ -1,5 +1,6 @@
 """How learners are made."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -23,6 +24,7 @@ class Recipe:
     model: Model
     policy: Policy
     cache_bytes: int = DEFAULT_CACHE_BYTES
+    most_warm: float = math.inf  # bytes of one key's records, before they go to pages
 
     def __post_init__(self) -> None:
         if self.policy.within is not None and self.model.classifies:

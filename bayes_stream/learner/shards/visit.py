@@ -112,6 +112,7 @@ class Visit:
         out, holds = self._out, self._recipe.policy.wait is not None
         out.brief = len(work) > _MOST_DETAILED
         share = self._recipe.cache_bytes * _WARM_SHARE / max(len(work), len(CACHE), 1)
+        most_warm = min(max(share, _LEAST_WARM), self._recipe.most_warm)
         for group in self.groups(list(work), work):
             self._tally([life for life in group if life.is_old], -1)
             given = [work[life.learner.key] for life in group]
@@ -122,7 +123,7 @@ class Visit:
                 if life.reborn and not life.learner.is_used:
                     continue
                 pages = self._pages(life)
-                if life.learner.recall.warm_bytes > max(share, _LEAST_WARM):
+                if life.learner.recall.warm_bytes > most_warm:
                     life.freeze(pages)
                 self._sow(life.seed)
                 self._keep(life, life.entry_for(encoded, snapshot_at, holds, pages))
