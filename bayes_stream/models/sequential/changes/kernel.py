@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from bayes_stream.compiled import Array, called, inlined, kernel
+from bayes_stream.compiled import Array, called, fused, inlined, kernel
 from bayes_stream.instructions import on_stack
 from bayes_stream.models.naive_bayes.moments import SCATTER, WEIGHT, observe
 from bayes_stream.models.sequential.changes import regime
@@ -137,7 +137,7 @@ def _factor_of_rates(series: Series, family: int, place: int) -> float:
     return math.exp(min(fit / 2 * gain / (1 + gain), 300.0)) / math.sqrt(1 + gain)
 
 
-@inlined
+@fused
 def _factor(series: Series, place: int, accounts: Array, level: float, floor: float) -> float:
     """The Bayes factor of a change there. Each account has its errors, its penalty, and the errors
     that a change must bring it under to count. `level` is the log evidence for no change."""
