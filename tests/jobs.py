@@ -52,7 +52,7 @@ def rows(folder):
 
 
 def last_reports(out):
-    found = Latest(Feed(str(out / "reports")))
+    found = Latest(Feed(f"{out}/reports"))
     return {report["key"]: report for report in found.reports(found.present)}
 
 

@@ -197,12 +197,9 @@ class Cluster:
         return job
 
     def cancel_all(self):
-        def unfinished():
-            return [job["jid"] for job in self.rest("jobs/overview")["jobs"] if job["end-time"] < 0]
-
-        for job in unfinished():
-            self.rest(f"jobs/{job}?mode=cancel", method="PATCH")
-        eventually(lambda: not unfinished())
+        for job in self.rest("jobs/overview")["jobs"]:
+            if job["end-time"] < 0:
+                self.cancel(job["jid"])
 
     def checkpoints(self, job):
         return self.rest(f"jobs/{job}/checkpoints")["counts"]
